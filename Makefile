@@ -1,0 +1,39 @@
+# Each target sets up what it needs in .venv. Choose an interpreter with PYTHON=...
+IS_NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$p -c '$(IS_NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint crash bench
+
+demo: $(VENV)/.demo
+	@$(BIN)/forktune demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+# The long form of the kill -9 test.
+crash: $(VENV)/.dev
+	FORKTUNE_TEST_KILLS=50 $(BIN)/pytest -s tests/test_kill_campaign.py
+
+bench: $(VENV)/.dev
+	$(BIN)/python benchmarks/report_cost.py
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "forktune needs Python 3.11 or later: make PYTHON=..."; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[demo]'
+	@touch $@
+
+$(VENV)/.dev: requirements-dev.txt $(VENV)/.demo
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	@touch $@

@@ -1,0 +1,130 @@
+"""Handing out work: what a free worker does next."""
+
+from forktune.core.engine import actions
+from forktune.core.engine.turn import Turn, blame
+from forktune.core.events import Checkpoint, Created, Planned, Started, Woken
+from forktune.core.records import Attempt, Replica, TrialView
+from forktune.core.requests import Assignment, Claim, Done, Wait
+from forktune.core.results import furthest_best
+from forktune.core.scheduler import PopulationDecision, PopulationReport, PopulationReportMode
+from forktune.core.seeds import replicate_seed
+from forktune.core.states import TrialState
+from forktune.core.view import StudyView
+
+
+def claim(turn: Turn, request: Claim) -> Assignment | Wait | Done:
+    view = turn.view
+    if request.token not in view.claims:
+        if turn.limits.halt:
+            return Done("halt")
+        if turn.budget_spent():
+            return Done("budget")
+        if (trial := _next_trial(turn)) is None:
+            return Wait() if _may_bring_work(turn) else Done("trials")
+        if turn.limits != view.plan:
+            turn.emit(Planned(turn.limits))
+        step, checkpoint = starting_point(view, trial, trial.replicas[0])
+        turn.emit(Started(trial.number, request.token, step, checkpoint, request.owner))
+    return _assignment(view, turn.attempt(view.claims[request.token]))
+
+
+def starting_point(
+    view: StudyView, trial: TrialView, replica: Replica
+) -> tuple[int, Checkpoint | None]:
+    """Its own checkpoint, else the donor's, else nothing."""
+    if (step := replica.resume_step(view.horizon)) is not None:
+        return step, replica.checkpoints[step]
+    return (trial.start_step, replica.inherited) if replica.inherited else (0, None)
+
+
+def _next_trial(turn: Turn) -> TrialView | None:
+    view = turn.view
+    if trial := _queued(view) or _promoted(turn):
+        return trial
+    if turn.limits.trials is None or view.roots < turn.limits.trials:
+        if view.enqueued:
+            return view.trials[next(iter(view.enqueued))]
+        turn.emit(Created(len(view.trials)))
+        return view.trials[-1]
+    if view.open_attempts or not view.by_state[TrialState.PAUSED]:
+        return None
+    return _past_the_barrier(turn) or _finisher(turn)
+
+
+def _queued(view: StudyView) -> TrialView | None:
+    queue = view.released or view.ready
+    return view.trials[next(iter(queue))] if queue else None
+
+
+def _promoted(turn: Turn) -> TrialView | None:
+    for command in turn.consult(lambda scheduler: list(scheduler.resume_candidates(turn.view))):
+        actions.obey(turn, command)
+        if trial := _queued(turn.view):
+            return trial
+    return None
+
+
+def _past_the_barrier(turn: Turn) -> TrialView | None:
+    """Every member has paused or left, so decide for all of them from this one snapshot."""
+    view = turn.view
+    mode = turn.consult(lambda scheduler: scheduler.population_report_mode())
+    if mode is not PopulationReportMode.SYNCHRONOUS:
+        return None
+    reports = {
+        number: PopulationReport(trial, trial.last_step or 0, view.score(trial) or ())
+        for number, trial in sorted(view.by_state[TrialState.PAUSED].items())
+    }
+    verdicts = turn.consult(lambda s: list(s.on_population_report(view, list(reports.values()))))
+    decided = {v.trial: v.decision for v in verdicts if isinstance(v, PopulationDecision)}
+    if len(decided) != len(verdicts) or not decided.keys() <= reports.keys():
+        raise blame(turn.scheduler, "must give at most one PopulationDecision for each report.")
+    for number in sorted(decided):
+        trial, step = view.trials[number], reports[number].step
+        if (
+            trial.state is TrialState.PAUSED
+            and not actions.carry_out(turn, trial, step, decided[number]).stops
+        ):
+            turn.emit(Woken(number, f"Passed the barrier at {view.unit} {step}."))
+    return _queued(view)
+
+
+def _finisher(turn: Turn) -> TrialView | None:
+    """Leave the user one fully trained model, rather than only paused ones."""
+    view = turn.view
+    if view.by_state[TrialState.COMPLETE]:
+        return None
+    paused = view.by_state[TrialState.PAUSED].values()
+    if trial := furthest_best(view, paused, turn.scheduler.objective_index):
+        reason = "No trial is complete and nothing else is left, so the best paused one finishes."
+        turn.emit(Woken(trial.number, reason, to_finish=True))
+    return trial
+
+
+def _may_bring_work(turn: Turn) -> bool:
+    """Whether a running trial could still fork, pause, or be lost and need a new owner."""
+    attempts, scheduler = turn.view.open_attempts.values(), turn.scheduler
+    if scheduler.pauses or scheduler.forks is not False:
+        return bool(attempts)
+    return any(attempt.owner for attempt in attempts)
+
+
+def _assignment(view: StudyView, attempt: Attempt) -> Assignment:
+    trial = view.trials[attempt.id.trial]
+    inherited = trial.replicas[attempt.id.replicate].inherited
+    origin = trial.origin
+    # A restart applies until the child has a checkpoint of its own.
+    at_origin = origin and attempt.checkpoint == next(
+        iter(origin.checkpoints[attempt.id.replicate :]), None
+    )
+    return Assignment(
+        attempt=attempt.id,
+        params=dict(trial.params),
+        undeclared=frozenset(() if origin else trial.params.keys() - trial.spaces.keys()),
+        start_step=attempt.start_step,
+        checkpoint=attempt.checkpoint,
+        parent_checkpoint=inherited,
+        restart_mode=origin.restart if origin and at_origin else None,
+        seed=replicate_seed(view.settings.seed, attempt.id.replicate),
+        horizon=view.horizon,
+        objectives=len(view.directions),
+    )

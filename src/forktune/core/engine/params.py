@@ -1,0 +1,97 @@
+"""A trial's parameters and attributes."""
+
+import msgspec
+
+from forktune.core.checks import Scalar
+from forktune.core.engine.turn import Plugins, Turn, blame
+from forktune.core.errors import InvalidArgumentError
+from forktune.core.events import AttrSet, Enqueued, ParamSet
+from forktune.core.fold import attr_bytes
+from forktune.core.records import TrialView
+from forktune.core.requests import Draw, Enqueue, SetAttr, Suggest
+from forktune.core.space import MAX_PARAMS, Numeric, Space
+from forktune.core.view import StudyView
+
+MAX_ATTR_BYTES = 2**20
+
+
+def enqueue(turn: Turn, request: Enqueue) -> int:
+    view = turn.view
+    if len(request.params) > MAX_PARAMS:
+        raise InvalidArgumentError(
+            f"A trial can have {MAX_PARAMS:,} parameters, not {len(request.params):,}."
+        )
+    if request.token not in view.enqueues:
+        turn.emit(Enqueued(len(view.trials), request.params, request.token))
+    return view.enqueues[request.token]
+
+
+def with_draw(view: StudyView, plugins: Plugins, request: Suggest) -> Suggest:
+    """Add the sampler's proposal if one is needed. It may be slow, so it runs before the lock."""
+    trial = view.trials[request.attempt.trial]
+    if request.name in trial.params:
+        return request
+    sampler = plugins.sampler(view.settings.sampler)
+    try:
+        value = request.space.admit(sampler.sample(view, trial, request.name, request.space))
+    except Exception as error:
+        fault = f"failed on parameter {request.name!r}: {type(error).__name__}: {error}"
+        raise blame(sampler, fault) from error
+    return msgspec.structs.replace(request, draw=Draw(value, view.position))
+
+
+def suggest(turn: Turn, request: Suggest) -> Scalar:
+    attempt = turn.attempt(request.attempt)
+    trial, name, space = turn.view.trials[request.attempt.trial], request.name, request.space
+    if name in trial.params and (trial.spaces.get(name) == space or not attempt.open):
+        return trial.params[name]
+    if not attempt.open:
+        raise InvalidArgumentError(
+            f"Trial {trial.number} is {trial.state}, so it cannot take the new parameter {name!r}."
+        )
+    if name in trial.params:
+        turn.emit(ParamSet(trial.number, name, space, _carry_over(trial, name, space)))
+    elif len(trial.params) >= MAX_PARAMS:
+        raise InvalidArgumentError(
+            f"Parameter {name!r} is one too many: a trial can have {MAX_PARAMS:,}."
+        )
+    else:
+        assert request.draw is not None, "a new parameter comes through with_draw"
+        turn.emit(ParamSet(trial.number, name, space, request.draw.value, request.draw.read_at))
+    return trial.params[name]
+
+
+def _carry_over(trial: TrialView, name: str, space: Space) -> Scalar:
+    """The value that a trial already has, when it meets a space for the first time."""
+    value, earlier = trial.params[name], trial.spaces.get(name)
+    if (
+        isinstance(space, Numeric)
+        and isinstance(earlier, Numeric)
+        and isinstance(value, int | float)
+    ):
+        # A child moves into the new range. A trial that has trained keeps what it trained with.
+        untrained_child = trial.origin is not None and not trial.curve
+        if (untrained_child and space.mutable) or type(space) is not type(earlier):
+            return space.fit(value)
+    if type(space) is type(earlier):
+        return value
+    try:
+        return space.admit(value)
+    except InvalidArgumentError as error:
+        source = "enqueued" if earlier is None else "stored"
+        raise InvalidArgumentError(
+            f"The {source} value of parameter {name!r} does not fit its space: {error}"
+        ) from None
+
+
+def set_attr(turn: Turn, request: SetAttr) -> None:
+    turn.attempt(request.attempt)
+    trial = turn.view.trials[request.attempt.trial]
+    if (size := attr_bytes(trial, request.name, request.value)) > MAX_ATTR_BYTES:
+        raise InvalidArgumentError(
+            f"Attribute {request.name!r} would bring the trial's attributes to {size:,} bytes, "
+            "over the limit of 1 MiB. Save it to a file, and store the path."
+        )
+    # Compared as text, which tells 1 from True and takes NaN for itself.
+    if request.name not in trial.attrs or repr(trial.attrs[request.name]) != repr(request.value):
+        turn.emit(AttrSet(trial.number, request.name, request.value))

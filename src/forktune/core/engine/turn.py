@@ -1,0 +1,99 @@
+"""The context of one transaction: what it may read, and what it has decided so far."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+import msgspec
+
+from forktune.core import checks
+from forktune.core.errors import SchedulerError, StaleAttemptError
+from forktune.core.events import Event, StateKept
+from forktune.core.fold import apply
+from forktune.core.records import Attempt, AttemptId
+from forktune.core.sampler import Sampler
+from forktune.core.scheduler import Scheduler
+from forktune.core.settings import NO_LIMITS, Limits, Recipe, SchedulerState, Settings
+from forktune.core.view import StudyView
+
+T = TypeVar("T")
+
+HOW_TO_SAVE = "To save one, pass state= to trial.report, or use trial.checkpoint_dir()."
+
+
+class Plugins(Protocol):
+    """Finds the scheduler and sampler that the log names."""
+
+    def scheduler(self, recipe: Recipe) -> Scheduler: ...
+
+    def sampler(self, recipe: Recipe) -> Sampler: ...
+
+    def check(self, settings: Settings) -> None:
+        """Raise if one that is at hand cannot serve such a study."""
+
+
+class Turn:
+    __slots__ = ("_consulted", "events", "limits", "notices", "plugins", "view")
+
+    def __init__(self, view: StudyView, plugins: Plugins, limits: Limits = NO_LIMITS) -> None:
+        self.view = view
+        self.limits = limits
+        self.events: list[Event] = []
+        # Warnings for the user, by topic, so that each is given once.
+        self.notices: dict[str, str] = {}
+        self.plugins = plugins
+        self._consulted = False
+
+    def emit(self, event: Event) -> None:
+        """Later steps of the same request see the event, so that schedulers read one truth."""
+        self.events.append(event)
+        apply(self.view, event)
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return self.plugins.scheduler(self.view.settings.scheduler)
+
+    def consult(self, question: Callable[[Scheduler], T]) -> T:
+        """Ask the scheduler, which first takes up the state that the log holds for it."""
+        scheduler = self.scheduler
+        try:
+            if not self._consulted:
+                self._consulted = True
+                stored = self.view.scheduler_state
+                if stored is not None and _state_of(scheduler) != stored:
+                    scheduler.restore_state(_copy(stored))
+            return question(scheduler)
+        except SchedulerError:
+            raise
+        except Exception as error:
+            raise blame(scheduler, f"raised {type(error).__name__}: {error}") from error
+
+    def keep_scheduler_state(self) -> None:
+        if self._consulted and (state := self.consult(_state_of)) != self.view.scheduler_state:
+            self.emit(StateKept(state))
+
+    def attempt(self, attempt_id: AttemptId) -> Attempt:
+        """The sender's attempt, unless it was taken away."""
+        attempt = self.view.attempt(attempt_id)
+        if attempt.lost:
+            raise StaleAttemptError(
+                f"Trial {attempt_id.trial} was taken from this worker when its lease ended, so "
+                "what it sent was not recorded. If the worker was only slow, use a longer lease."
+            )
+        return attempt
+
+    def budget_spent(self, after: int = 0) -> bool:
+        budget = self.limits.budget
+        return budget is not None and self.view.steps_spent + after >= budget
+
+
+def blame(plugin: object, fault: str) -> SchedulerError:
+    return SchedulerError(f"{type(plugin).__name__} {fault}")
+
+
+def _state_of(scheduler: Scheduler) -> SchedulerState | None:
+    state = scheduler.state()
+    return None if state is None else _copy(state)
+
+
+def _copy(state: SchedulerState) -> SchedulerState:
+    return msgspec.structs.replace(state, data=checks.plain("Its state", state.data))

@@ -1,0 +1,269 @@
+"""How each event changes the view."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from forktune.core import events
+from forktune.core.decisions import CONTINUE, AnyDecision, Fork, Pause, Prune, Restart, Spawn
+from forktune.core.errors import StorageError
+from forktune.core.events import Checkpoint, Event
+from forktune.core.records import Attempt, AttemptId, Replica, TrialView
+from forktune.core.results import next_leaders, progress_key
+from forktune.core.states import TRANSITIONS, TrialState
+from forktune.core.view import Holder, StudyView
+
+
+def fold(log: Iterable[Event]) -> StudyView:
+    view = StudyView()
+    for event in log:
+        apply(view, event)
+    return view
+
+
+def apply(view: StudyView, event: Event) -> None:
+    _HANDLERS[type(event)](view, event)
+    view.position += 1
+
+
+def attr_bytes(trial: TrialView, name: str, value: Any) -> int:
+    """The size of the trial's attributes once this one is set."""
+    old = len(msgspec.json.encode({name: trial.attrs[name]})) if name in trial.attrs else 0
+    return trial.attr_bytes - old + len(msgspec.json.encode({name: value}))
+
+
+def _move(view: StudyView, trial: TrialView, state: TrialState, reason: str | None) -> None:
+    if state not in TRANSITIONS[trial.state]:
+        raise StorageError(f"Trial {trial.number} cannot go from {trial.state} to {state}.")
+    if trial.state is TrialState.WAITING:
+        for queue in (view.released, view.ready, view.enqueued):
+            queue.pop(trial.number, None)
+    del view.by_state[trial.state][trial.number]
+    view.by_state[state][trial.number] = trial
+    trial.state, trial.reason = state, reason
+
+
+def _add_trial(view: StudyView, number: int) -> TrialView:
+    if number != len(view.trials):
+        raise StorageError(f"Trial {number} was created after {len(view.trials)} trials.")
+    replicas = [Replica() for _ in range(view.settings.replicates)]
+    trial = TrialView(number, replicas, replicas[0].curve)
+    view.trials.append(trial)
+    view.by_state[TrialState.WAITING][number] = trial
+    return trial
+
+
+def _close(
+    view: StudyView, replica: Replica, stop: AnyDecision | None = None, *, lost: bool = False
+) -> None:
+    if replica.attempts and (attempt := replica.attempts[-1]).open:
+        del view.open_attempts[attempt.id]
+        attempt.open, attempt.lost = False, lost
+        if stop and not attempt.decision.stops:
+            attempt.decision = stop
+
+
+def _keep(view: StudyView, attempt: Attempt, checkpoint: Checkpoint) -> None:
+    number, replicate, _ = attempt.id
+    replica, step = view.trials[number].replicas[replicate], attempt.position
+    if step not in replica.checkpoints and step not in replica.gone:
+        replica.losses = 0
+    if checkpoint.managed:
+        view.managed[checkpoint.ref] = Holder(number, replicate, step)
+    else:
+        earlier = replica.step_of_ref.get(checkpoint.ref, step)
+        _forget(replica, earlier, checkpoint)
+        replica.step_of_ref[checkpoint.ref] = step
+    replica.checkpoints.pop(step, None)
+    replica.checkpoints[step] = checkpoint
+    replica.gone.discard(step)
+
+
+def _forget(replica: Replica, step: int, checkpoint: Checkpoint) -> None:
+    if replica.checkpoints.get(step) == checkpoint:
+        del replica.checkpoints[step]
+        replica.gone.add(step)
+
+
+def _configured(view: StudyView, event: events.Configured) -> None:
+    if view.position and event.settings.scheduler != view.settings.scheduler:
+        view.scheduler_state = None
+    view.settings = event.settings
+
+
+def _planned(view: StudyView, event: events.Planned) -> None:
+    view.plan = event.limits
+
+
+def _created(view: StudyView, event: events.Created) -> None:
+    _add_trial(view, event.trial)
+
+
+def _enqueued(view: StudyView, event: events.Enqueued) -> None:
+    _add_trial(view, event.trial).params.update(event.params)
+    view.enqueued[event.trial] = None
+    view.enqueues[event.token] = event.trial
+
+
+def _forked(view: StudyView, event: events.Forked) -> None:
+    parent, child = view.trials[event.parent], _add_trial(view, event.trial)
+    parent.children.append(child.number)
+    child.origin, child.reason = event, event.reason
+    child.params, child.spaces = parent.params | event.mutation, dict(parent.spaces)
+    child.start_step = event.parent_step if event.checkpoints else 0
+    for replica, checkpoint in zip(child.replicas, event.checkpoints, strict=False):
+        replica.inherited = checkpoint
+    view.ready[child.number] = None
+    view.forks += 1
+    view.cold_forks += not event.checkpoints
+
+
+def _started(view: StudyView, event: events.Started) -> None:
+    trial = view.trials[event.trial]
+    replica = trial.replicas[event.replicate]
+    view.roots += trial.origin is None and not any(each.attempts for each in trial.replicas)
+    _move(view, trial, TrialState.RUNNING, None)
+    attempt_id = AttemptId(event.trial, event.replicate, len(replica.attempts))
+    attempt = Attempt(attempt_id, event.owner, event.start_step, event.checkpoint)
+    attempt.instances = None if view.settings.ordered else set()
+    replica.attempts.append(attempt)
+    view.open_attempts[attempt_id] = attempt
+    view.claims[event.token] = attempt_id
+    # An attempt costs one step even if it never reports.
+    view.steps_spent += 1
+    if event.start_step < trial.start_step:  # The donor's checkpoint went missing.
+        trial.start_step = event.start_step
+        view.rerank(trial)
+
+
+def _param_set(view: StudyView, event: events.ParamSet) -> None:
+    trial = view.trials[event.trial]
+    trial.params[event.name], trial.spaces[event.name] = event.value, event.space
+
+
+def _attr_set(view: StudyView, event: events.AttrSet) -> None:
+    trial = view.trials[event.trial]
+    trial.attr_bytes = attr_bytes(trial, event.name, event.value)
+    trial.attrs[event.name] = event.value
+
+
+def _reported(view: StudyView, event: events.Reported) -> None:
+    trial, step = view.trials[event.trial], event.step
+    replica = trial.replicas[event.replicate]
+    attempt = replica.attempts[-1]
+    view.steps_spent += attempt.charge_for(step)
+    attempt.trained += attempt.steps_to(step)
+    attempt.last_step = replica.last_step = step
+    attempt.decision = CONTINUE
+    if attempt.instances is not None:
+        attempt.instances.add(step)
+    replica.curve.put(step, event.values)
+    if event.metrics:
+        replica.metrics[step] = event.metrics
+    if event.checkpoint:
+        _keep(view, attempt, event.checkpoint)
+    view.rerank(trial, trial.step_before(step), step)
+
+
+def _saved(view: StudyView, event: events.Saved) -> None:
+    _keep(view, view.trials[event.trial].replicas[event.replicate].attempts[-1], event.checkpoint)
+
+
+def _decided(view: StudyView, event: events.Decided) -> None:
+    if event.overruled:
+        view.forks_refused += isinstance(event.decision, Fork | Restart)
+        return
+    for replica in view.trials[event.trial].replicas:
+        if replica.attempts[-1].open:
+            replica.attempts[-1].decision = event.decision
+
+
+def _commanded(view: StudyView, event: events.Commanded) -> None:
+    view.forks_refused += bool(event.overruled) and isinstance(event.command, Spawn)
+
+
+def _paused(view: StudyView, event: events.Paused) -> None:
+    trial = view.trials[event.trial]
+    _move(view, trial, TrialState.PAUSED, event.reason)
+    for replica in trial.replicas:
+        _close(view, replica, Pause(event.reason))
+
+
+def _woken(view: StudyView, event: events.Woken) -> None:
+    trial = view.trials[event.trial]
+    _move(view, trial, TrialState.WAITING, event.reason)
+    trial.to_finish = event.to_finish
+    view.ready[trial.number] = None
+
+
+def _released(view: StudyView, event: events.Released) -> None:
+    trial = view.trials[event.trial]
+    replica = trial.replicas[event.replicate]
+    _move(view, trial, TrialState.WAITING, event.reason)
+    halted = event.cause == "halted"
+    _close(view, replica, Pause(event.reason) if halted else None, lost=not halted)
+    replica.losses += event.cause == "lost"
+    view.released[trial.number] = None
+
+
+def _ended(view: StudyView, event: events.Ended) -> None:
+    trial = view.trials[event.trial]
+    _move(view, trial, event.state, event.reason)
+    trial.final_values = event.values
+    stop = Prune(event.reason) if event.state is TrialState.PRUNED and event.reason else None
+    for replica in trial.replicas:
+        _close(view, replica, stop, lost=event.lost)
+    if event.state is TrialState.FAILED:
+        view.rerank(trial)
+    elif event.state is TrialState.COMPLETE:
+        view.leaders = next_leaders(view, trial)
+    elif key := progress_key(view, trial):
+        rival = (
+            None if view.best_pruned is None else progress_key(view, view.trials[view.best_pruned])
+        )
+        if rival is None or key < rival:
+            view.best_pruned = trial.number
+
+
+def _refunded(view: StudyView, event: events.Refunded) -> None:
+    for number in event.trials:
+        view.trials[number].refunded = True
+    view.roots -= len(event.trials)
+
+
+def _discarded(view: StudyView, event: events.Discarded) -> None:
+    for ref in event.refs:
+        number, replicate, step = view.managed.pop(ref)
+        trial, checkpoint = view.trials[number], Checkpoint(ref, managed=True)
+        _forget(trial.replicas[replicate], step, checkpoint)
+        for child in trial.children:
+            if (heir := view.trials[child].replicas[replicate]).inherited == checkpoint:
+                heir.inherited = None
+
+
+def _state_kept(view: StudyView, event: events.StateKept) -> None:
+    view.scheduler_state = event.state
+
+
+_HANDLERS: dict[type, Callable[[StudyView, Any], None]] = {
+    events.Configured: _configured,
+    events.Planned: _planned,
+    events.Created: _created,
+    events.Enqueued: _enqueued,
+    events.Forked: _forked,
+    events.Started: _started,
+    events.ParamSet: _param_set,
+    events.AttrSet: _attr_set,
+    events.Reported: _reported,
+    events.Saved: _saved,
+    events.Decided: _decided,
+    events.Commanded: _commanded,
+    events.Paused: _paused,
+    events.Woken: _woken,
+    events.Released: _released,
+    events.Ended: _ended,
+    events.Refunded: _refunded,
+    events.Discarded: _discarded,
+    events.StateKept: _state_kept,
+}

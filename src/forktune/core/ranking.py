@@ -1,0 +1,70 @@
+"""The one order on values, and a set of trials kept in that order."""
+
+import math
+from bisect import bisect_left, insort
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+Direction: TypeAlias = Literal["minimize", "maximize"]
+RankKey: TypeAlias = tuple[bool, float]
+
+
+def rank_key(value: float, direction: Direction) -> RankKey:
+    """Sorts the best first, and NaN after everything else."""
+    if value != value:
+        return (True, 0.0)
+    return (False, value if direction == "minimize" else -value)
+
+
+def dominates(
+    first: Sequence[float], second: Sequence[float], directions: Sequence[Direction]
+) -> bool:
+    """Whether `first` is better in some objective and worse in none."""
+    pairs = [
+        (rank_key(one, direction), rank_key(other, direction))
+        for one, other, direction in zip(first, second, directions, strict=True)
+    ]
+    return all(one <= other for one, other in pairs) and any(one < other for one, other in pairs)
+
+
+class Standing(NamedTuple):
+    """The report that a trial is ranked on."""
+
+    trial: int
+    step: int
+    value: float
+
+
+class Ranking:
+    """Trials from best to worst; equal values by trial number. `ranking[0]` is the best."""
+
+    def __init__(self, direction: Direction) -> None:
+        self._direction: Direction = direction
+        self._entries: list[tuple[bool, float, int, int]] = []
+        self._by_trial: dict[int, tuple[bool, float, int, int]] = {}
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, place: int) -> Standing:
+        is_nan, signed, trial, step = self._entries[place]
+        # Negating twice is exact, so the key also gives the value back.
+        return Standing(trial, step, math.nan if is_nan else rank_key(signed, self._direction)[1])
+
+    def better_than(self, value: float) -> int:
+        """How many trials are strictly better than `value`."""
+        return bisect_left(self._entries, rank_key(value, self._direction))
+
+    def place_of(self, trial: int) -> int | None:
+        """How many trials stand before this one; None if it is not ranked."""
+        entry = self._by_trial.get(trial)
+        return None if entry is None else bisect_left(self._entries, entry)
+
+    def put(self, trial: int, step: int, value: float) -> None:
+        self.discard(trial)
+        entry = self._by_trial[trial] = (*rank_key(value, self._direction), trial, step)
+        insort(self._entries, entry)
+
+    def discard(self, trial: int) -> None:
+        if (entry := self._by_trial.pop(trial, None)) is not None:
+            del self._entries[bisect_left(self._entries, entry)]

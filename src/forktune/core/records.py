@@ -1,0 +1,170 @@
+"""What the fold knows of one trial. Only the fold writes here; everyone else reads."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from forktune.core.checks import Scalar
+from forktune.core.decisions import CONTINUE, AnyDecision
+from forktune.core.events import Checkpoint, Forked
+from forktune.core.space import Space
+from forktune.core.states import TrialState
+
+
+class AttemptId(NamedTuple):
+    """Names one stay of a trial on a worker. It fences off the writes of earlier owners."""
+
+    trial: int
+    replicate: int
+    number: int
+
+
+class Point(NamedTuple):
+    step: int
+    values: tuple[float, ...]
+
+
+@dataclass(slots=True)
+class Curve:
+    """Reports in the order of their steps."""
+
+    steps: list[int] = field(default_factory=list)
+    values: list[tuple[float, ...]] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def at(self, step: int) -> tuple[float, ...] | None:
+        point = self.first_from(step)
+        return point.values if point and point.step == step else None
+
+    def first_from(self, step: int) -> Point | None:
+        """The first report at or past `step`."""
+        index = bisect_left(self.steps, step)
+        return Point(self.steps[index], self.values[index]) if index < len(self.steps) else None
+
+    def put(self, step: int, values: tuple[float, ...]) -> None:
+        index = bisect_left(self.steps, step)
+        if index < len(self.steps) and self.steps[index] == step:
+            self.values[index] = values
+        else:
+            self.steps.insert(index, step)
+            self.values.insert(index, values)
+
+
+@dataclass(slots=True)
+class Attempt:
+    id: AttemptId
+    owner: str | None
+    start_step: int
+    checkpoint: Checkpoint | None
+    last_step: int | None = None
+    trained: int = 0
+    # The ids reported, when steps are instances.
+    instances: set[int] | None = None
+    # The answer to its last report, or to the next if the trial was stopped from outside.
+    decision: AnyDecision = CONTINUE
+    open: bool = True
+    lost: bool = False
+
+    @property
+    def position(self) -> int:
+        return self.start_step if self.last_step is None else self.last_step
+
+    def steps_to(self, step: int) -> int:
+        """How much training a report at `step` stands for."""
+        return step - self.position if self.instances is None else 1
+
+    def charge_for(self, step: int) -> int:
+        """What that adds to the budget: the attempt's first step was paid when it started."""
+        return max(self.trained + self.steps_to(step), 1) - max(self.trained, 1)
+
+
+@dataclass(slots=True)
+class Replica:
+    """A trial on one seed."""
+
+    curve: Curve = field(default_factory=Curve)
+    metrics: dict[int, dict[str, float]] = field(default_factory=dict)
+    attempts: list[Attempt] = field(default_factory=list)
+    last_step: int | None = None
+    # By step, in the order that they were made.
+    checkpoints: dict[int, Checkpoint] = field(default_factory=dict)
+    step_of_ref: dict[str, int] = field(default_factory=dict)
+    # Steps whose checkpoint was deleted or overwritten.
+    gone: set[int] = field(default_factory=set)
+    # The donor's checkpoint, while it exists.
+    inherited: Checkpoint | None = None
+    losses: int = 0
+
+    @property
+    def latest_checkpoint(self) -> Checkpoint | None:
+        return next(reversed(self.checkpoints.values()), None)
+
+    def resume_step(self, horizon: int | None) -> int | None:
+        """The step of its own checkpoint to carry on from.
+
+        One before the horizon is preferred, since code after a training loop, such as
+        `return accuracy`, tends to need the loop to have run.
+        """
+        latest_first = reversed(self.checkpoints)
+        before_horizon = (step for step in latest_first if horizon is None or step < horizon)
+        return next(before_horizon, next(reversed(self.checkpoints), None))
+
+
+@dataclass(slots=True)
+class TrialView:
+    """A trial as a scheduler or sampler sees it. It is live: read it, and do not keep it."""
+
+    number: int
+    replicas: list[Replica]
+    # What schedulers judge: one value for each objective at each step.
+    curve: Curve
+    state: TrialState = TrialState.WAITING
+    params: dict[str, Scalar] = field(default_factory=dict)
+    spaces: dict[str, Space] = field(default_factory=dict)
+    attrs: dict[str, Any] = field(default_factory=dict)
+    attr_bytes: int = 0
+    origin: Forked | None = None
+    children: list[int] = field(default_factory=list)
+    start_step: int = 0
+    final_values: tuple[float, ...] | None = None
+    reason: str | None = None
+    to_finish: bool = False
+    refunded: bool = False
+
+    @property
+    def parent(self) -> int | None:
+        return self.origin.parent if self.origin else None
+
+    @property
+    def last_step(self) -> int | None:
+        return self.replicas[0].last_step
+
+    @property
+    def reports(self) -> dict[int, Any]:
+        """By step: a number, or with several objectives a tuple. Makes a copy of `curve`."""
+        return {
+            step: values[0] if len(values) == 1 else values
+            for step, values in zip(self.curve.steps, self.curve.values, strict=True)
+        }
+
+    @property
+    def resumable(self) -> bool:
+        """Whether it has a checkpoint of its own."""
+        return all(replica.checkpoints for replica in self.replicas)
+
+    def step_before(self, step: int) -> int:
+        """Its last reported step below `step`, or else where it started."""
+        index = bisect_left(self.curve.steps, step)
+        return self.curve.steps[index - 1] if index else self.start_step
+
+    def checkpoints_at(self, step: int) -> tuple[Checkpoint, ...]:
+        """One for each replicate, or none."""
+        if all(step in replica.checkpoints for replica in self.replicas):
+            return tuple(replica.checkpoints[step] for replica in self.replicas)
+        return ()
+
+    def checkpoint_is_gone(self, step: int) -> bool:
+        """Whether it had a checkpoint at `step`, and no longer has."""
+        return any(step in replica.gone for replica in self.replicas)

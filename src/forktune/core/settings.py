@@ -1,0 +1,60 @@
+"""What a study is, and how much of it to run."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from forktune.core.ranking import Direction
+
+INSTANCE = "instance"
+
+
+class Recipe(Struct, frozen=True):
+    """How the log names a scheduler or sampler. Only built-in ones are made again from it."""
+
+    name: str
+    arguments: dict[str, Any]
+
+    def __str__(self) -> str:
+        arguments = ", ".join(f"{key}={value!r}" for key, value in self.arguments.items())
+        return f"{self.name}({arguments})"
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    name: str
+    # Tells apart the checkpoints of studies that share a name and a folder.
+    uid: str
+    directions: tuple[Direction, ...] = ("minimize",)
+    unit: str = "step"
+    horizon: int | None = None
+    seed: int = 0
+    replicates: int = 1
+    checkpoints: str | None = None
+    scheduler: Recipe
+    sampler: Recipe
+
+    @property
+    def ordered(self) -> bool:
+        """False when steps are instance ids, which come in any order."""
+        return self.unit != INSTANCE
+
+
+class Limits(Struct, frozen=True, omit_defaults=True):
+    """Totals for the whole study. None is no bound."""
+
+    trials: int | None = None
+    budget: int | None = None
+    max_forks: int | None = None
+    # Why the caller is winding down, if it is: the engine has no clock to see a timeout by.
+    halt: str | None = None
+
+
+NO_LIMITS = Limits()
+
+
+class SchedulerState(Struct, frozen=True):
+    """A scheduler's own memory: JSON `data`, with the `kind` and `version` that can read it."""
+
+    kind: str
+    version: int
+    data: Any

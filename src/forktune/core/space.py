@@ -1,0 +1,205 @@
+"""Parameter spaces: the one owner of bounds, grids and types."""
+
+import math
+import reprlib
+from collections.abc import Iterable
+from fractions import Fraction
+from itertools import islice
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from forktune.core import checks
+from forktune.core.checks import Scalar
+from forktune.core.errors import InvalidArgumentError
+
+MAX_CHOICES = 10_000
+MAX_PARAMS = 1_000
+
+
+class _Space(Struct, frozen=True, omit_defaults=True, tag_field="type", tag=str.lower):
+    pass
+
+
+class _Range(_Space, frozen=True):
+    """The points from `low` to `high`, on a grid if there is a `step`."""
+
+    low: float
+    high: float
+    step: float | None = None
+    log: bool = False
+    frozen: bool = False
+
+    def _check_range(self) -> None:
+        force_setattr(self, "log", checks.flag("log", self.log))
+        force_setattr(self, "frozen", checks.flag("frozen", self.frozen))
+        if self.low > self.high:
+            raise InvalidArgumentError(f"low ({self.low}) is above high ({self.high}). Swap them.")
+        if self.log and self.low <= 0:
+            raise InvalidArgumentError(
+                f"a log range needs low above 0, not {self.low}. Raise low or drop log=True."
+            )
+
+    @property
+    def mutable(self) -> bool:
+        """Whether a fork may change it."""
+        return not self.frozen
+
+    def from_unit(self, unit: float) -> float:
+        """The value at a place in [0, 1]. Uniform places give the space's own distribution."""
+        if self.step is not None and not self.log:
+            return self._point(int(Fraction(unit) * (self._last_index() + 1)))
+        low, high = self._scaled_ends()
+        place = low * (1 - unit) + high * unit
+        return self.fit(math.exp(min(place, high)) if self.log else place)
+
+    def to_unit(self, value: float) -> float:
+        low, high = self._scaled_ends()
+        place = math.log(self.fit(value)) if self.log else self.fit(value)
+        # Halved, so that the widest ranges do not overflow.
+        width = high / 2 - low / 2
+        return (place / 2 - low / 2) / width if width else 0.5
+
+    def fit(self, value: float) -> float:
+        """The nearest value that is in range and on the grid."""
+        value = min(max(value, self.low), self.high)
+        return float(value) if self.step is None else self._point(self._index(value))
+
+    def neighbour(self, value: float, *, upward: bool) -> float:
+        """The next value of the space in one direction, or `value` at that bound."""
+        if self.step is None:
+            return self.fit(math.nextafter(value, math.inf if upward else -math.inf))
+        return self._point(self._index(value) + (1 if upward else -1))
+
+    def admit(self, value: Any) -> float:
+        """`value` as this space's type, or an error if it is not in the space."""
+        number = value if type(value) is int else checks.finite("the value", value)
+        fitted = self.fit(number)
+        if abs(fitted - number) > 1e-9 * (self.step or 0):
+            grid = "" if self.step is None else f" in steps of {self.step}"
+            raise InvalidArgumentError(f"{value!r} is not in [{self.low}, {self.high}]{grid}.")
+        return fitted
+
+    def _scaled_ends(self) -> tuple[float, float]:
+        # Half a step beyond each end gives the end points their fair share.
+        margin = (self.step or 0) / 2
+        low, high = self.low - margin, self.fit(self.high) + margin
+        return (math.log(low), math.log(high)) if self.log else (low, high)
+
+    def _last_index(self) -> int:
+        return (_exact(self.high) - _exact(self.low)) // _exact(self.step)
+
+    def _index(self, value: float) -> int:
+        return round((_exact(value) - _exact(self.low)) / _exact(self.step))
+
+    def _point(self, index: int) -> float:
+        index = min(max(index, 0), self._last_index())
+        return type(self.low)(_exact(self.low) + index * _exact(self.step))
+
+
+class Float(_Range, frozen=True):
+    """A real number in [low, high]. A fork never changes a `frozen` one."""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "low", checks.finite("low", self.low))
+        force_setattr(self, "high", checks.finite("high", self.high))
+        self._check_range()
+        if self.step is not None:
+            force_setattr(self, "step", checks.positive("step", self.step))
+            if self.log:
+                raise InvalidArgumentError("a log range cannot have a step. Drop one of them.")
+
+
+class Int(_Range, frozen=True):
+    """An integer in [low, high]. A fork never changes a `frozen` one."""
+
+    low: int
+    high: int
+    step: int = 1
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "low", checks.whole("low", self.low))
+        force_setattr(self, "high", checks.whole("high", self.high))
+        force_setattr(self, "step", checks.whole("step", self.step, minimum=1))
+        self._check_range()
+        if self.log and self.step != 1:
+            raise InvalidArgumentError("a log range cannot have a step. Drop one of them.")
+
+
+class _Choice(_Space, frozen=True):
+    """One of a few values. They tend to set a model's shape, so a fork never changes them."""
+
+    @property
+    def options(self) -> tuple[Scalar, ...]:
+        raise NotImplementedError
+
+    @property
+    def mutable(self) -> bool:
+        return False
+
+    def from_unit(self, unit: float) -> Scalar:
+        return self.options[min(int(unit * len(self.options)), len(self.options) - 1)]
+
+    def admit(self, value: Any) -> Scalar:
+        """The choice that `value` stands for: of its own type if there is one. True is never 1."""
+        value = checks.scalar("the value", value)
+        equal = [
+            option
+            for option in self.options
+            if option == value and isinstance(option, bool) == isinstance(value, bool)
+        ]
+        if not equal:
+            raise InvalidArgumentError(f"{value!r} is not among {reprlib.repr(self.options)}.")
+        return next((option for option in equal if type(option) is type(value)), equal[0])
+
+
+class Categorical(_Choice, frozen=True):
+    """One of `choices`, each None, a boolean, a number or a string."""
+
+    choices: tuple[Scalar, ...]
+
+    def __post_init__(self) -> None:
+        given: object = self.choices
+        # A set's order differs between processes, and with it every draw.
+        if not isinstance(given, Iterable) or isinstance(given, str | bytes | set | frozenset):
+            raise checks.refuse("choices", "a list or tuple", given)
+        choices = tuple(map(_choice, islice(given, MAX_CHOICES + 1)))
+        if not choices:
+            raise InvalidArgumentError("choices is empty. Give at least one.")
+        if len(choices) > MAX_CHOICES:
+            raise InvalidArgumentError(
+                f"there are more than {MAX_CHOICES:,} choices. Suggest an integer index instead."
+            )
+        force_setattr(self, "choices", choices)
+
+    @property
+    def options(self) -> tuple[Scalar, ...]:
+        return self.choices
+
+
+class Bool(_Choice, frozen=True):
+    """False or True."""
+
+    @property
+    def options(self) -> tuple[Scalar, ...]:
+        return (False, True)
+
+
+Numeric: TypeAlias = Float | Int
+Space: TypeAlias = Float | Int | Categorical | Bool
+
+
+def _exact(number: float | None) -> Fraction:
+    """The number as it was written, so that three steps of 0.1 make 0.3."""
+    return Fraction(number) if isinstance(number, int) else Fraction(repr(number))
+
+
+def _choice(item: Any) -> Scalar:
+    try:
+        choice = checks.scalar("each choice", item)
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"{error} Choose among names and look the object up.") from None
+    if choice != choice:
+        raise InvalidArgumentError("NaN cannot be a choice. Use None.")
+    return choice

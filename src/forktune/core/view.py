@@ -1,0 +1,145 @@
+"""`StudyView`: the state of a study after some events, with the indexes that decisions read."""
+
+import math
+from bisect import bisect_right, insort
+from collections import OrderedDict
+from collections.abc import Iterator
+from random import Random
+from typing import NamedTuple
+
+from forktune.core.ranking import Direction, Ranking
+from forktune.core.records import Attempt, AttemptId, TrialView
+from forktune.core.seeds import derive_rng
+from forktune.core.settings import NO_LIMITS, SchedulerState, Settings
+from forktune.core.states import TrialState
+
+
+class Holder(NamedTuple):
+    """Whose a managed checkpoint is."""
+
+    trial: int
+    replicate: int
+    step: int
+
+
+class StudyView:
+    """The fold of a study's log. Schedulers and samplers read it; only `fold.apply` writes it."""
+
+    settings: Settings
+
+    def __init__(self) -> None:
+        # How many events are folded in. At 0 the study does not exist yet.
+        self.position = 0
+        self.plan = NO_LIMITS
+        self.scheduler_state: SchedulerState | None = None
+        self.trials: list[TrialView] = []
+        self.by_state: dict[TrialState, dict[int, TrialView]] = {state: {} for state in TrialState}
+        self.steps_spent = 0
+        # Sampled and enqueued trials that have started: what `trials` bounds.
+        self.roots = 0
+        self.forks = 0
+        self.cold_forks = 0
+        self.forks_refused = 0
+        # Waiting trials, in three queues that are served in this order.
+        self.released: OrderedDict[int, None] = OrderedDict()
+        self.ready: OrderedDict[int, None] = OrderedDict()
+        self.enqueued: OrderedDict[int, None] = OrderedDict()
+        self.open_attempts: dict[AttemptId, Attempt] = {}
+        # What each request's token made, so that a retry makes nothing more.
+        self.claims: dict[str, AttemptId] = {}
+        self.enqueues: dict[str, int] = {}
+        self.managed: dict[str, Holder] = {}
+        # The best complete trials: one, or with several objectives the Pareto front.
+        self.leaders: list[int] = []
+        self.best_pruned: int | None = None
+        self._levels: list[int] = []
+        self._rankings: dict[int, dict[int, Ranking]] = {}
+
+    @property
+    def name(self) -> str:
+        return self.settings.name
+
+    @property
+    def directions(self) -> tuple[Direction, ...]:
+        return self.settings.directions
+
+    @property
+    def unit(self) -> str:
+        return self.settings.unit
+
+    @property
+    def horizon(self) -> int | None:
+        return self.settings.horizon
+
+    def rng(self, trial: int, *purpose: int | str) -> Random:
+        """A generator that depends only on the study's seed, the trial and the purpose."""
+        return derive_rng(self.settings.seed, trial, *purpose)
+
+    def is_final(self, trial: TrialView, step: int) -> bool:
+        """Whether a report at `step` leaves the trial nothing to train."""
+        if (horizon := self.settings.horizon) is None:
+            return False
+        if self.settings.ordered:
+            return step >= horizon
+        return len(trial.curve) + (trial.curve.at(step) is None) >= horizon
+
+    def score(self, trial: TrialView) -> tuple[float, ...] | None:
+        """What the trial returned, else its last report, or over instances their mean."""
+        if trial.state.finished:
+            return trial.final_values
+        if trial.last_step is None:
+            return None
+        if self.settings.ordered:
+            return trial.curve.at(trial.last_step)
+        return tuple(_mean(column) for column in zip(*trial.curve.values, strict=True))
+
+    def in_flight(self) -> Iterator[TrialView]:
+        """The trials that are running, or were cut short and will run again."""
+        yield from self.by_state[TrialState.RUNNING].values()
+        yield from (self.trials[number] for number in self.released)
+
+    def attempt(self, attempt_id: AttemptId) -> Attempt:
+        return (
+            self.trials[attempt_id.trial].replicas[attempt_id.replicate].attempts[attempt_id.number]
+        )
+
+    def knows(self, attempt_id: AttemptId) -> bool:
+        number, replicate, attempt = attempt_id
+        replicas = self.trials[number].replicas if number < len(self.trials) else []
+        return replicate < len(replicas) and attempt < len(replicas[replicate].attempts)
+
+    def ranking(self, level: int, objective_index: int = 0) -> Ranking:
+        """Every trial that trained up to step `level`, on its first report at or past it.
+
+        Failed trials are left out, as are children that started at or past `level`. The ranking
+        is built when first asked for, and kept up to date from then on.
+        """
+        if level not in self._rankings:
+            insort(self._levels, level)
+            self._rankings[level] = {}
+        rankings = self._rankings[level]
+        if objective_index not in rankings:
+            ranking = Ranking(self.directions[objective_index])
+            for trial in self.trials:
+                _place(ranking, trial, level, objective_index)
+            rankings[objective_index] = ranking
+        return rankings[objective_index]
+
+    def rerank(self, trial: TrialView, after: float = -1, through: float = math.inf) -> None:
+        """Bring the trial's place up to date at the levels in (`after`, `through`]."""
+        levels = self._levels
+        for level in levels[bisect_right(levels, after) : bisect_right(levels, through)]:
+            for objective_index, ranking in self._rankings[level].items():
+                _place(ranking, trial, level, objective_index)
+
+
+def _place(ranking: Ranking, trial: TrialView, level: int, objective_index: int) -> None:
+    point = trial.curve.first_from(level)
+    if point and trial.start_step < level and trial.state is not TrialState.FAILED:
+        ranking.put(trial.number, point.step, point.values[objective_index])
+    else:
+        ranking.discard(trial.number)
+
+
+def _mean(values: tuple[float, ...]) -> float:
+    return sum(values) / len(values)
