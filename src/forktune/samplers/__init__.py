@@ -1,0 +1,6 @@
+"""The built-in samplers."""
+
+from forktune.core.sampler import Sampler
+from forktune.samplers.uniform import RandomSampler
+
+__all__ = ["RandomSampler", "Sampler"]

@@ -1,0 +1,232 @@
+"""Population-based training."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from enum import StrEnum
+from random import Random
+
+from forktune.core import checks
+from forktune.core.checks import Scalar
+from forktune.core.decisions import CONTINUE, Decision, Fork, Fresh, Pause, Restart, RestartMode
+from forktune.core.ranking import Ranking, Standing
+from forktune.core.records import TrialView
+from forktune.core.scheduler import PopulationDecision, PopulationReport, PopulationReportMode
+from forktune.core.settings import Settings
+from forktune.core.space import Numeric
+from forktune.core.view import StudyView
+from forktune.core.wording import ordinal, show
+from forktune.schedulers.base import BuiltInScheduler
+from forktune.schedulers.perturb import Perturb
+
+DEFAULT_BOTTOM_FRACTION = 0.2
+DEFAULT_TOP_FRACTION = 0.2
+
+# A report that leaps over more boundaries than this is kept as a donor for the last ones only.
+_BOUNDARIES_KEPT = 16
+
+
+class TieBreak(StrEnum):
+    """How a reporter ranks against members with the same value."""
+
+    STRICT = "strict"
+    OLDEST = "oldest"
+
+
+@dataclass(frozen=True)
+class Pbt(BuiltInScheduler):
+    """Replaces weak members of a population with mutated copies of strong ones.
+
+    Every `interval` steps is a boundary. Of the n trials that have reported there, the reporter
+    included and failed ones not, a reporter in the worst floor(`bottom_fraction`·n) forks a random
+    one of the best floor(`top_fraction`·n). The child takes the donor's checkpoint at that
+    boundary, and its parameters with the numeric ones changed by `perturb`, except the `frozen`.
+    With the defaults nothing forks until five trials have reached a boundary.
+
+    `tie_break="strict"` counts only strictly better members against the reporter; "oldest" orders
+    equal values by trial number. NaN is worst and never a donor. `replace=False` lets the
+    reporter train on beside the child. `restart` makes each fork a `Restart`. With `sync=True`
+    every member pauses at each boundary, and all are ranked together; one without a checkpoint
+    runs on unjudged.
+
+    Jaderberg et al., "Population Based Training of Neural Networks", 2017.
+
+    >>> import forktune as ft
+    >>> def climb(trial):
+    ...     rate = trial.suggest_float("rate", 0.1, 1.0)
+    ...     height = trial.load_state(init=float)
+    ...     for step in trial.steps():
+    ...         height += rate
+    ...         trial.report(height, step, state=height)
+    >>> pbt = ft.Pbt(interval=2, sync=True)
+    >>> study = ft.Study("hill", storage=":memory:", direction="maximize", horizon=6, scheduler=pbt)
+    >>> study.run(climb, trials=5, progress=False).forks
+    2
+    """
+
+    interval: int
+    _: KW_ONLY
+    bottom_fraction: float = DEFAULT_BOTTOM_FRACTION
+    top_fraction: float = DEFAULT_TOP_FRACTION
+    perturb: Perturb = field(default_factory=Perturb)
+    frozen: Sequence[str] = ()
+    tie_break: str = TieBreak.STRICT
+    restart: RestartMode | None = None
+    replace: bool = True
+    sync: bool = False
+
+    forks = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.perturb, Perturb):
+            raise checks.refuse("perturb", "a forktune.Perturb", self.perturb)
+        if not isinstance(self.restart, RestartMode | None):
+            raise checks.refuse("restart", "None, Fresh() or ShrinkPerturb()", self.restart)
+        names = [self.frozen] if isinstance(self.frozen, str) else self.frozen
+        if not isinstance(names, Iterable):
+            raise checks.refuse("frozen", "a list of parameter names", names)
+        self._set(
+            interval=checks.whole("interval", self.interval, minimum=1),
+            bottom_fraction=_fraction("bottom_fraction", self.bottom_fraction),
+            top_fraction=_fraction("top_fraction", self.top_fraction),
+            frozen=tuple(sorted({checks.label("Each name in frozen", name) for name in names})),
+            tie_break=TieBreak(checks.one_of("tie_break", self.tie_break, ["strict", "oldest"])),
+            replace=checks.flag("replace", self.replace),
+            sync=checks.flag("sync", self.sync),
+            pauses=bool(self.sync),
+        )
+
+    def check(self, settings: Settings) -> None:
+        super().check(settings)
+        self._require_rising_steps(settings)
+
+    def on_report(
+        self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
+    ) -> Decision:
+        if not (crossed := self._crossed(study, trial, step)):
+            return CONTINUE
+        if self.sync:
+            return Pause(f"At {study.unit} {step} it waits for the rest of the population.")
+        return self._exploit(study, trial, step, crossed[-1])
+
+    def on_population_report(
+        self, study: StudyView, reports: Sequence[PopulationReport]
+    ) -> list[PopulationDecision]:
+        """Decide the members furthest behind. The others wait for them to catch up."""
+        boundary = min(report.step // self.interval for report in reports) * self.interval
+        return [
+            PopulationDecision(
+                report.trial.number, self._exploit(study, report.trial, report.step, boundary)
+            )
+            for report in reports
+            if report.step < boundary + self.interval
+        ]
+
+    def population_report_mode(self) -> PopulationReportMode:
+        return PopulationReportMode.SYNCHRONOUS if self.sync else PopulationReportMode.UNSUPPORTED
+
+    def needs_checkpoint(self, study: StudyView, trial: TrialView, step: int) -> bool:
+        return (self.sync or self._copies_weights) and bool(self._crossed(study, trial, step))
+
+    def may_donate(self, study: StudyView, trial: TrialView, step: int) -> bool:
+        crossed = self._crossed(study, trial, step) if self._copies_weights else ()
+        return any(
+            self._may_lead(study, trial, boundary) for boundary in crossed[-_BOUNDARIES_KEPT:]
+        )
+
+    def fork_points(self, horizon: int) -> int:
+        return (horizon - 1) // self.interval
+
+    def needs_trials(self) -> bool:
+        return True
+
+    @property
+    def _copies_weights(self) -> bool:
+        return not isinstance(self.restart, Fresh)
+
+    def _crossed(self, study: StudyView, trial: TrialView, step: int) -> range:
+        """The boundaries that the report at `step` is the first to reach; none if it is final."""
+        if study.is_final(trial, step):
+            return range(0)
+        first = (trial.step_before(step) // self.interval + 1) * self.interval
+        return range(first, step + 1, self.interval)
+
+    def _exploit(self, study: StudyView, trial: TrialView, step: int, boundary: int) -> Decision:
+        ranking = study.ranking(boundary, self.objective_index)
+        if (place := ranking.place_of(trial.number)) is None:
+            return CONTINUE
+        value, size = ranking[place].value, len(ranking)
+        ahead = place if self.tie_break == TieBreak.OLDEST else ranking.better_than(value)
+        bottom, top = _quantile(self.bottom_fraction, size), _quantile(self.top_fraction, size)
+        if ahead < size - bottom:
+            return CONTINUE
+        rng = study.rng(trial.number, "pbt", step)
+        if (donor := self._donor(study, ranking, min(top, ahead), rng)) is None:
+            return CONTINUE
+        mutation, changes = self._explore(study.trials[donor.trial], rng)
+        reason = (
+            f"At {study.unit} {step}, trial {trial.number}'s {show(value)} ranked "
+            f"{ordinal(ahead + 1)} of {size}, in the worst {bottom}. The donor is trial "
+            f"{donor.trial} ({show(donor.value)}), from the best {top}; {changes}."
+        )
+        if self.restart is None:
+            return Fork(donor.trial, mutation, reason, donor.step, self.replace)
+        return Restart(donor.trial, mutation, reason, self.restart, donor.step, self.replace)
+
+    def _donor(self, study: StudyView, ranking: Ranking, top: int, rng: Random) -> Standing | None:
+        def usable(standing: Standing) -> bool:
+            donor = study.trials[standing.trial]
+            spent = donor.checkpoint_is_gone(standing.step) or study.is_final(donor, standing.step)
+            return not math.isnan(standing.value) and not (spent and self._copies_weights)
+
+        if not top:
+            return None
+        if usable(drawn := ranking[int(rng.random() * top)]):
+            return drawn
+        rest = [ranking[place] for place in range(top) if usable(ranking[place])]
+        return rest[int(rng.random() * len(rest))] if rest else None
+
+    def _explore(self, donor: TrialView, rng: Random) -> tuple[dict[str, Scalar], str]:
+        mutation: dict[str, Scalar] = {}
+        changes = []
+        for name, space in sorted(donor.spaces.items()):
+            old = donor.params[name]
+            if isinstance(space, Numeric) and space.mutable and name not in self.frozen:
+                assert isinstance(old, int | float)
+                mutation[name], operation = self.perturb.apply(old, space, rng)
+                changes.append(f"{name} {show(old)} -> {show(mutation[name])} ({operation})")
+        return mutation, ", ".join(changes) or "no parameter can change"
+
+    def _may_lead(self, study: StudyView, trial: TrialView, boundary: int) -> bool:
+        """Whether the trial can be in the top set once the whole population has reported."""
+        ranking = study.ranking(boundary, self.objective_index)
+        place = ranking.place_of(trial.number)
+        if place is None or math.isnan(ranking[place].value):
+            return False
+        if (size := self._planned_size(study)) is None:
+            return True
+        top = _quantile(self.top_fraction, max(size, len(ranking)))
+        if place < top or self.sync:
+            return place < top
+        # A member ahead of it that is still training may yet fail, and leave the ranking.
+        places = (ranking.place_of(other.number) for other in study.in_flight())
+        return place - sum(other is not None and other < place for other in places) < top
+
+    def _planned_size(self, study: StudyView) -> int | None:
+        """The most trials that can report at one boundary. None if there is no bound."""
+        if study.plan.trials is None:
+            return None
+        roots = max(study.plan.trials, study.roots)
+        if self.replace:
+            return roots + study.cold_forks
+        return None if study.plan.max_forks is None else roots + study.plan.max_forks
+
+
+def _fraction(name: str, value: float) -> float:
+    return min(max(checks.finite(name, value), 0.0), 1.0)
+
+
+def _quantile(fraction: float, size: int) -> int:
+    # The margin keeps 0.29 of 100 at 29, where floating point gives 28.999….
+    return math.floor(fraction * size + 1e-9)
