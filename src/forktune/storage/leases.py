@@ -1,0 +1,52 @@
+"""Leases: who is alive, as far as the storage can tell."""
+
+import os
+import socket
+from dataclasses import dataclass
+from typing import Self
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    """One owner's hold on its attempts, until `expires` or until its process is seen to be dead."""
+
+    owner: str
+    seconds: float
+    expires: float = 0.0
+    # Asked work has no owning process, so it has no host or pid.
+    host: str | None = None
+    pid: int | None = None
+    born: float | None = None
+    # Whether the owner runs the objective itself, which may then be what killed it.
+    runs_objective: bool = True
+
+    @classmethod
+    def for_this_process(cls, owner: str, seconds: float, *, runs_objective: bool) -> Self:
+        pid = os.getpid()
+        return cls(owner, seconds, 0.0, socket.gethostname(), pid, _birth(pid), runs_objective)
+
+    @property
+    def is_local(self) -> bool:
+        return self.host == socket.gethostname()
+
+    def lapse(self, now: float) -> str | None:
+        """Why it no longer holds; None while it does."""
+        if self.pid is not None and self.is_local:
+            # The time of birth tells the owner from a later process with its pid.
+            born = _birth(self.pid)
+            if born is None or abs(born - (self.born or 0)) > 2:
+                return "Its driver died."
+        return f"Its lease of {self.seconds:g} s ended." if self.expires < now else None
+
+
+def _birth(pid: int) -> float | None:
+    """Seconds from boot to the start of a live process, which no change of the clock moves."""
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        return process.create_time() - psutil.boot_time()
+    except psutil.Error:
+        return None
