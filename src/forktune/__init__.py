@@ -1,0 +1,71 @@
+"""Hyperparameter tuning with trials that can be pruned, paused, resumed and forked."""
+
+from forktune.core.decisions import (
+    Continue,
+    Decision,
+    Fork,
+    Fresh,
+    Pause,
+    Prune,
+    Restart,
+    ShrinkPerturb,
+)
+from forktune.core.errors import (
+    ForktuneError,
+    ForktuneWarning,
+    InvalidArgumentError,
+    NoResultError,
+    NotReady,
+    RunFailedError,
+    SchedulerError,
+    StaleAttemptError,
+    StorageError,
+)
+from forktune.core.results import FrozenTrial
+from forktune.core.space import Bool, Categorical, Float, Int
+from forktune.core.states import TrialState
+from forktune.core.view import StudyView
+from forktune.runtime.summary import RunSummary
+from forktune.samplers import RandomSampler, Sampler
+from forktune.schedulers import NopScheduler, Pbt, Perturb, Scheduler
+from forktune.study import Study, load
+from forktune.trial import Trial
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Bool",
+    "Categorical",
+    "Continue",
+    "Decision",
+    "Float",
+    "Fork",
+    "ForktuneError",
+    "ForktuneWarning",
+    "Fresh",
+    "FrozenTrial",
+    "Int",
+    "InvalidArgumentError",
+    "NoResultError",
+    "NopScheduler",
+    "NotReady",
+    "Pause",
+    "Pbt",
+    "Perturb",
+    "Prune",
+    "RandomSampler",
+    "Restart",
+    "RunFailedError",
+    "RunSummary",
+    "Sampler",
+    "Scheduler",
+    "SchedulerError",
+    "ShrinkPerturb",
+    "StaleAttemptError",
+    "StorageError",
+    "Study",
+    "StudyView",
+    "Trial",
+    "TrialState",
+    "load",
+]

@@ -1,0 +1,58 @@
+"""Choosing where a run's objective executes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from forktune.core import checks
+from forktune.core.errors import InvalidArgumentError
+from forktune.runtime.inline import run_inline
+from forktune.runtime.objective import Objective
+from forktune.runtime.process import Streams
+from forktune.runtime.run import Run
+
+
+@dataclass(frozen=True)
+class Executor:
+    objective: Objective
+    # The pickled objective, for process workers.
+    packed: bytes | None
+    workers: int
+    trial_timeout: float | None
+
+    @classmethod
+    def choose(
+        cls,
+        objective: Objective,
+        name: str | None,
+        workers: int,
+        timeout: float | None,
+        trial_timeout: float | None,
+    ) -> Self:
+        workers = checks.whole("workers", workers, minimum=1)
+        if trial_timeout is not None:
+            trial_timeout = checks.positive("trial_timeout", trial_timeout)
+        needs_processes = workers > 1 or trial_timeout is not None
+        if name is None:
+            name = "process" if needs_processes or timeout is not None else "inline"
+        if checks.one_of("executor", name, ["inline", "process"]) == "process":
+            from forktune.runtime.pool import pack
+
+            return cls(objective, pack(objective), workers, trial_timeout)
+        if needs_processes:
+            raise InvalidArgumentError(
+                "executor='inline' has one worker and cannot stop it for a trial_timeout. "
+                "Use executor='process'."
+            )
+        return cls(objective, None, workers, trial_timeout)
+
+    @property
+    def inline(self) -> bool:
+        return self.packed is None
+
+    def work(self, run: Run, streams: Streams) -> None:
+        if self.packed is None:
+            run_inline(run, self.objective)
+        else:
+            from forktune.runtime.pool import Pool
+
+            Pool(run, self.packed, self.workers, self.trial_timeout, streams).work()

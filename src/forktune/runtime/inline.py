@@ -1,0 +1,15 @@
+"""The executor that trains in the caller's own process."""
+
+import time
+
+from forktune.core.requests import Assignment, Done
+from forktune.runtime.objective import Objective, run_objective
+from forktune.runtime.run import POLL_SECONDS, Run
+
+
+def run_inline(run: Run, objective: Objective) -> None:
+    while not isinstance(work := run.claim(), Done):
+        if isinstance(work, Assignment):
+            run.conclude(run_objective(objective, work, run, run.driver.store))
+        else:
+            time.sleep(POLL_SECONDS)

@@ -1,0 +1,123 @@
+"""From a `Study`'s arguments to a driver on a study that exists."""
+
+import os
+import secrets
+import shutil
+import weakref
+from pathlib import Path
+from typing import Any
+
+from forktune.core import checks
+from forktune.core.engine.setup import settings_after
+from forktune.core.errors import InvalidArgumentError, StorageError
+from forktune.core.requests import Configure
+from forktune.core.sampler import Sampler
+from forktune.core.scheduler import Scheduler
+from forktune.core.settings import Settings
+from forktune.runtime.driver import Driver
+from forktune.runtime.plugins import PluginFinder
+from forktune.samplers import RandomSampler
+from forktune.schedulers import NopScheduler
+from forktune.storage import absolute_path, open_log, study_names
+
+
+def create_or_reopen(
+    name: str,
+    storage: str | os.PathLike[str],
+    scheduler: Scheduler | None,
+    sampler: Sampler | None,
+    **arguments: Any,
+) -> Driver:
+    """`arguments` are the other settings, with None for those that were left out."""
+    name = checks.label("The study's name", name)
+    log = open_log(storage, name)
+    given = _checked(arguments, log.path)
+    if scheduler is not None:
+        given["scheduler"] = _instance("scheduler", scheduler, Scheduler).recipe()
+    if sampler is not None:
+        given["sampler"] = _instance("sampler", sampler, Sampler).recipe()
+    else:
+        sampler = (scheduler.default_sampler() if scheduler else None) or RandomSampler()
+    defaults: dict[str, Any] = {"scheduler": NopScheduler().recipe(), "sampler": sampler.recipe()}
+    request = Configure(
+        Settings(name=name, uid=secrets.token_hex(4), **(defaults | given)), frozenset(given)
+    )
+
+    driver = Driver(log, PluginFinder(scheduler, sampler))
+    with driver.reading() as view:
+        settings_after(view, driver.plugins, request)  # A refusal must not leave a new file.
+    driver.submit(request)
+    if log.path is None and "checkpoints" not in given:
+        weakref.finalize(driver, _remove_temporary, driver.store.root, os.getpid())
+    return driver
+
+
+def open_existing(name: str | None, storage: str | os.PathLike[str]) -> Driver:
+    """With no name, the database's only study."""
+    names = study_names(storage)
+    if name is None and len(names) == 1:
+        name = names[0]
+    if name is None or name not in names:
+        held = f"It holds {', '.join(map(repr, names))}." if names else "It holds no study."
+        if name is None:
+            raise StorageError(f"{storage} does not hold exactly one study, so name one. {held}")
+        raise StorageError(f"{storage} has no study named {name!r}. {held}")
+    driver = Driver(open_log(storage, name), PluginFinder())
+    with driver.reading() as view:
+        if not view.position:
+            raise StorageError(
+                f"Study {name!r} in {storage} has lost its events. Restore a backup."
+            )
+    return driver
+
+
+def _checked(arguments: dict[str, Any], database: Path | None) -> dict[str, Any]:
+    checkers: dict[str, Any] = {
+        "directions": _directions,
+        "unit": lambda unit: checks.label("unit", unit),
+        "horizon": lambda horizon: checks.whole("horizon", horizon, minimum=1),
+        "seed": lambda seed: checks.whole("seed", seed),
+        "replicates": _replicates,
+        "checkpoints": lambda folder: _checkpoints(folder, database),
+    }
+    return {name: checkers[name](value) for name, value in arguments.items() if value is not None}
+
+
+def _directions(direction: object) -> tuple[str, ...]:
+    listed = direction if isinstance(direction, list | tuple) and direction else [direction]
+    return tuple(checks.one_of("direction", each, ["minimize", "maximize"]) for each in listed)
+
+
+def _replicates(replicates: object) -> int:
+    if checks.whole("replicates", replicates, minimum=1) > 1:
+        raise InvalidArgumentError(
+            "This version runs each trial on one seed. Leave replicates out, and loop over seeds "
+            "in the objective."
+        )
+    return 1
+
+
+def _checkpoints(given: object, database: Path | None) -> str | None:
+    """Relative to the database if it is beside or below it, so that the pair can be moved."""
+    folder = absolute_path("checkpoints", given)
+    nearest = next(place for place in (folder, *folder.parents) if place.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InvalidArgumentError(
+            f"checkpoints must be a folder that you can write to, and {nearest} is not."
+        )
+    if database and folder.is_relative_to(database.parent):
+        folder = folder.relative_to(database.parent)
+    return checks.text("checkpoints", str(folder))
+
+
+def _instance(name: str, value: Any, kind: type) -> Any:
+    if isinstance(value, type) and issubclass(value, kind):
+        raise InvalidArgumentError(f"{name} must be an instance: write {value.__name__}(...).")
+    if not isinstance(value, kind):
+        raise checks.refuse(name, f"a forktune.{kind.__name__}", value)
+    return value
+
+
+def _remove_temporary(folder: Path, creator: int) -> None:
+    if os.getpid() == creator:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,62 @@
+"""Finding the scheduler and sampler that a log names, without ever importing a user's code."""
+
+from contextlib import suppress
+from types import ModuleType
+from typing import Generic, TypeVar
+
+import msgspec
+
+from forktune import samplers, schedulers
+from forktune.core.errors import SchedulerError
+from forktune.core.plugin import Plugin
+from forktune.core.sampler import Sampler
+from forktune.core.scheduler import Scheduler
+from forktune.core.settings import Recipe, Settings
+
+P = TypeVar("P", bound=Plugin)
+
+
+class _Finder(Generic[P]):
+    """Gives the object that the user passed, or makes a built-in one again."""
+
+    def __init__(self, role: str, built_ins: ModuleType, passed: P | None) -> None:
+        self._role = role
+        self._built_ins = built_ins
+        # Keyed by text, which takes NaN for itself.
+        self._known = {} if passed is None else {repr(passed.recipe()): passed}
+        self._last: tuple[Recipe, P] | None = None
+
+    def __call__(self, recipe: Recipe) -> P:
+        if self._last is None or self._last[0] is not recipe:
+            if repr(recipe) not in self._known:
+                self._known[repr(recipe)] = self._make(recipe)
+            self._last = (recipe, self._known[repr(recipe)])
+        return self._last[1]
+
+    def _make(self, recipe: Recipe) -> P:
+        if recipe.name not in self._built_ins.__all__:
+            raise SchedulerError(
+                f"This study's {self._role} is {recipe.name}, which is not built in. To run the "
+                f"study, pass it again: forktune.Study(..., {self._role}=...)."
+            )
+        made: P = msgspec.convert(recipe.arguments, getattr(self._built_ins, recipe.name))
+        return made
+
+
+class PluginFinder:
+    def __init__(self, scheduler: Scheduler | None = None, sampler: Sampler | None = None) -> None:
+        self._scheduler = _Finder("scheduler", schedulers, scheduler)
+        self._sampler = _Finder("sampler", samplers, sampler)
+
+    def scheduler(self, recipe: Recipe) -> Scheduler:
+        return self._scheduler(recipe)
+
+    def sampler(self, recipe: Recipe) -> Sampler:
+        return self._sampler(recipe)
+
+    def check(self, settings: Settings) -> None:
+        # A study opens for reading without the user's own classes.
+        with suppress(SchedulerError):
+            self.scheduler(settings.scheduler).check(settings)
+        with suppress(SchedulerError):
+            self.sampler(settings.sampler).check(settings)

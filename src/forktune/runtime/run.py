@@ -1,0 +1,178 @@
+"""One call of `Study.run`: its lease, its limits and its tally, whichever executor trains."""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from forktune.core import results
+from forktune.core.errors import ForktuneError, RunFailedError, StaleAttemptError, StorageError
+from forktune.core.requests import Assignment, Done, Fail, Refund, Release, Request, Wait
+from forktune.core.settings import Limits
+from forktune.core.states import TrialState
+from forktune.core.view import StudyView
+from forktune.core.wording import count
+from forktune.runtime.driver import Driver
+from forktune.runtime.objective import Ending
+from forktune.runtime.summary import RunSummary, StoppedBy
+from forktune.storage.leases import Lease
+
+FIRST_FAILURES = 5
+FAILURES_IN_A_ROW = 20
+# SQLite cannot tell a process that another has written, so an idle worker asks again.
+POLL_SECONDS = 0.1
+
+
+class Run:
+    def __init__(
+        self, driver: Driver, limits: Limits, *, timeout: float | None, lease: float, inline: bool
+    ) -> None:
+        self.driver = driver
+        self.limits = limits
+        self.timeout = timeout
+        self._began = time.monotonic()
+        self._lease = Lease.for_this_process(secrets.token_hex(6), lease, runs_objective=inline)
+        self._claims = 0
+        # Its trials in the order that they started, and whether each raised.
+        self._raised: dict[int, bool] = {}
+        self._streak = 0
+        self._stopped_by: StoppedBy | None = None
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    @contextmanager
+    def holding_lease(self) -> Iterator[None]:
+        """Keep the lease alive. However the block ends, no trial stays behind as running."""
+        leaving = threading.Event()
+        heart = threading.Thread(
+            target=self._beat, args=(leaving,), name="forktune-lease", daemon=True
+        )
+        try:
+            heart.start()
+            self.driver.delete_strays()
+            yield
+            self.driver.sweep()
+        except BaseException:
+            # If the storage is what failed, that error is the one to show.
+            with suppress(StorageError):
+                self._leave(leaving, heart)
+            raise
+        self._leave(leaving, heart)
+
+    def claim(self) -> Assignment | Wait | Done:
+        self._claims += 1
+        token = f"{self._lease.owner}-{self._claims}"
+        reply = self.driver.claim(token, self._limits_now(), self._lease)
+        if isinstance(reply, Assignment):
+            self._raised.setdefault(reply.attempt.trial, False)
+        elif isinstance(reply, Wait):
+            with self.driver.reading() as view:
+                attempts = view.open_attempts.values()
+                # Work asked for without a lease may never come back.
+                if attempts and not any(attempt.owner for attempt in attempts):
+                    return Done("trials")
+        return reply
+
+    def send(self, request: Request) -> Any:
+        return self.driver.submit(request, self._limits_now())
+
+    def warn(self, topic: str, message: str) -> None:
+        self.driver.warn(topic, message)
+
+    def conclude(self, ending: Ending | Release, *, raised: bool = True) -> None:
+        """Hand in the end of an attempt. A `Fail` counts towards giving up if it was `raised`."""
+        try:
+            if isinstance(ending, ForktuneError):
+                raise ending
+            self.send(ending)
+        except StaleAttemptError as error:
+            self.warn(str(error), str(error))
+            return
+        if isinstance(ending, Release):
+            return
+        raised = raised and isinstance(ending, Fail)
+        self._raised[ending.attempt.trial] = raised
+        self._streak = self._streak + 1 if raised else 0
+        first = list(islice(self._raised.values(), FIRST_FAILURES))
+        if self._streak >= FAILURES_IN_A_ROW or first == [True] * FIRST_FAILURES:
+            self._halt("failures", "The run stopped, as its trials kept raising.")
+
+    def summary(self) -> RunSummary:
+        """Raises instead if every trial failed, which is a fault to fix rather than a result."""
+        with self.driver.reading() as view:
+            mine = [view.trials[number] for number in self._raised]
+            if mine and all(trial.state is TrialState.FAILED for trial in mine):
+                self.driver.submit(Refund(tuple(self._raised)))
+                raise RunFailedError(
+                    f"Every trial of this run failed ({len(mine)}), so none counts towards "
+                    f"`trials`. Fix the cause and run again. "
+                    f"Trial {mine[0].number}: {mine[0].reason}"
+                )
+            stopped_by, reason = self._why_stopped(view)
+            best = results.best(view) if len(view.directions) == 1 else None
+            summary = RunSummary(
+                reason=reason + self._fork_note(view),
+                stopped_by=stopped_by,
+                trials_run=len(mine),
+                seconds=self.seconds,
+                states={state: len(trials) for state, trials in view.by_state.items() if trials},
+                steps=view.steps_spent,
+                forks=view.forks,
+                forks_refused=view.forks_refused,
+                best=results.freeze(view, best, self.driver.store.locate) if best else None,
+            )
+        if stopped_by == "failures":
+            self.warn(reason, reason)
+        return summary
+
+    def _limits_now(self) -> Limits:
+        if self.timeout is not None and self.seconds >= self.timeout:
+            self._halt("timeout", f"The timeout of {self.timeout:g} s has passed.")
+        return self.limits
+
+    def _halt(self, stopped_by: StoppedBy, reason: str) -> None:
+        if self._stopped_by is None:
+            self._stopped_by = stopped_by
+            self.limits = msgspec.structs.replace(self.limits, halt=reason)
+
+    def _why_stopped(self, view: StudyView) -> tuple[StoppedBy, str]:
+        limits = self.limits
+        if self._stopped_by == "failures":
+            last = next(number for number, raised in reversed(self._raised.items()) if raised)
+            error = (view.trials[last].reason or "").partition("\n")[0]
+            return "failures", f"{limits.halt} The last was trial {last}: {error}"
+        if self._stopped_by:
+            return self._stopped_by, f"{limits.halt} Run it again to go on."
+        if limits.budget is not None and view.steps_spent >= limits.budget:
+            spent = count(limits.budget, view.unit)
+            return "budget", f"The study's budget of {spent} is spent. Raise budget= to go on."
+        if asked := sum(attempt.owner is None for attempt in view.open_attempts.values()):
+            return "asked", f"Nothing is left but {count(asked, 'trial')} from ask, yet to be told."
+        return "trials", f"The study has run its {limits.trials} trials. Raise trials= to go on."
+
+    def _fork_note(self, view: StudyView) -> str:
+        bound = self.limits.max_forks
+        if view.forks_refused and bound is not None and view.forks >= bound:
+            return f" max_forks={bound} held back {count(view.forks_refused, 'fork')}."
+        return ""
+
+    def _beat(self, leaving: threading.Event) -> None:
+        while not leaving.wait(min(self._lease.seconds / 4, threading.TIMEOUT_MAX)):
+            # The run itself meets and reports a storage that stays broken.
+            with suppress(StorageError):
+                self.driver.renew(self._lease)
+
+    def _leave(self, leaving: threading.Event, heart: threading.Thread) -> None:
+        leaving.set()
+        if heart.is_alive():
+            heart.join()
+        self.driver.resign(self._lease.owner, "Its run was interrupted.")
+        self.driver.delete_strays()
+        self.driver.flush()

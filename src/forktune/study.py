@@ -1,0 +1,246 @@
+"""`Study`: what a user holds."""
+
+import os
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NoReturn, Self
+
+from forktune.core import checks, results
+from forktune.core.engine.setup import require_an_end, settle_limits
+from forktune.core.errors import InvalidArgumentError, NoResultError
+from forktune.core.records import TrialView
+from forktune.core.requests import Enqueue
+from forktune.core.results import FrozenTrial
+from forktune.core.sampler import Sampler
+from forktune.core.scheduler import PopulationReportMode, Scheduler
+from forktune.core.settings import Limits, Settings
+from forktune.core.view import StudyView
+from forktune.runtime import asked, opening
+from forktune.runtime.driver import Driver
+from forktune.runtime.executors import Executor
+from forktune.runtime.interrupts import orderly_exit
+from forktune.runtime.objective import Objective
+from forktune.runtime.run import Run
+from forktune.runtime.summary import RunSummary
+from forktune.trial import Trial
+from forktune.ui.progress import progress_display
+
+DEFAULT_STORAGE = "forktune.db"
+
+
+class Study:
+    """A search, stored as it goes. Making one with a stored name reopens it.
+
+    `storage` is a SQLite file or ":memory:". A new study minimizes, counts in "step", has no
+    horizon, never prunes, samples at random and has seed 0. On reopening, a setting that is left
+    out is the stored one. A new scheduler, sampler or horizon applies from then on; any other
+    change is an error.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        storage: str | os.PathLike[str] = DEFAULT_STORAGE,
+        direction: str | Sequence[str] | None = None,
+        unit: str | None = None,
+        horizon: int | None = None,
+        scheduler: Scheduler | None = None,
+        sampler: Sampler | None = None,
+        seed: int | None = None,
+        replicates: int | None = None,
+        checkpoints: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._driver: Driver = opening.create_or_reopen(
+            name,
+            storage,
+            scheduler,
+            sampler,
+            directions=direction,
+            unit=unit,
+            horizon=horizon,
+            seed=seed,
+            replicates=replicates,
+            checkpoints=checkpoints,
+        )
+
+    def __repr__(self) -> str:
+        return f"Study({self.name!r}, storage={str(self._driver.log.path or ':memory:')!r})"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("it uses the Study, which stays in the process that opened it")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the database. Nothing is lost without this, and later use reopens it."""
+        self._driver.close()
+
+    @property
+    def name(self) -> str:
+        return self._settings.name
+
+    @property
+    def directions(self) -> tuple[str, ...]:
+        return self._settings.directions
+
+    @property
+    def unit(self) -> str:
+        return self._settings.unit
+
+    @property
+    def horizon(self) -> int | None:
+        return self._settings.horizon
+
+    def run(
+        self,
+        objective: Objective,
+        *,
+        trials: int | None = None,
+        budget: int | None = None,
+        max_forks: int | None = None,
+        timeout: float | None = None,
+        trial_timeout: float | None = None,
+        workers: int = 1,
+        executor: Literal["inline", "process"] | None = None,
+        lease: float = 60,
+        progress: bool | None = True,
+    ) -> RunSummary:
+        """Run `objective` until a limit is met, and say which.
+
+        `trials` (forks aside), `budget` (steps trained) and `max_forks` are totals for the study,
+        so after a crash the same call does only what is left. At the `budget` or after `timeout`
+        seconds, running trials save and wait. An attempt that takes over `trial_timeout` seconds
+        is killed and fails. A driver that is silent for `lease` seconds loses its trials.
+        """
+        if not callable(objective):
+            raise checks.refuse("The objective", "a function that takes a trial", objective)
+        scheduler, limits = self._plan(trials, budget, max_forks)
+        timeout = None if timeout is None else checks.positive("timeout", timeout)
+        lease = checks.positive("lease", lease)
+        require_an_end(scheduler, limits, timed=timeout is not None)
+        chosen = Executor.choose(objective, executor, workers, timeout, trial_timeout)
+        run = Run(self._driver, limits, timeout=timeout, lease=lease, inline=chosen.inline)
+        with orderly_exit(), progress_display(run, shown=progress is None or progress) as display:
+            with run.holding_lease():
+                chosen.work(run, display.streams)
+            display.summary = summary = run.summary()
+        return summary
+
+    def ask(
+        self,
+        *,
+        trials: int | None = None,
+        budget: int | None = None,
+        max_forks: int | None = None,
+        lease: float | None = None,
+    ) -> Trial | None:
+        """The next piece of work: new, resumed or forked. None when there will be no more.
+
+        It never blocks, and raises `NotReady` while running trials must report first. The trial
+        is yours until you `tell`, or until it has been silent for `lease` seconds.
+        """
+        scheduler, limits = self._plan(trials, budget, max_forks)
+        if scheduler.population_report_mode() is PopulationReportMode.SYNCHRONOUS and not trials:
+            raise InvalidArgumentError("A synchronous population needs trials=, its size.")
+        seconds = None if lease is None else checks.positive("lease", lease)
+        return asked.ask(self._driver, limits, seconds)
+
+    def tell(
+        self,
+        trial: Trial | int,
+        value: float | Sequence[float] | None = None,
+        *,
+        error: BaseException | str | None = None,
+    ) -> FrozenTrial:
+        """End an asked trial with `value`, with its last report, or as failed with `error`.
+
+        It does nothing to a trial that a report has already stopped, or when it is repeated.
+        """
+        if value is not None and error is not None:
+            raise InvalidArgumentError("tell takes a value or an error, not both.")
+        if not isinstance(error, BaseException | str | None):
+            raise checks.refuse("error", "an exception or a message", error)
+        number = asked.tell(self._driver, trial, value, error)
+        with self._driver.reading() as view:
+            return self._freeze(view, view.trials[number])
+
+    def enqueue(self, params: Mapping[str, Any]) -> int:
+        """Queue a trial with these parameters, ahead of sampled ones, and return its number."""
+        request = Enqueue(checks.parameters("params", params), secrets.token_hex(6))
+        return int(self._driver.submit(request))
+
+    @property
+    def trials(self) -> list[FrozenTrial]:
+        with self._driver.reading() as view:
+            return [self._freeze(view, trial) for trial in view.trials]
+
+    @property
+    def best(self) -> FrozenTrial:
+        """The best complete trial; with none complete, the best of those furthest on."""
+        with self._driver.reading() as view:
+            return self._freeze(view, _trial_or_best(view, None))
+
+    @property
+    def pareto_front(self) -> list[FrozenTrial]:
+        """The complete trials that no other beats in every objective."""
+        with self._driver.reading() as view:
+            return [self._freeze(view, view.trials[number]) for number in view.leaders]
+
+    def lineage(self, n: int | None = None) -> list[FrozenTrial]:
+        """Trial `n`, by default the best, and its ancestors, from the root down."""
+        with self._driver.reading() as view:
+            line = results.lineage(view, _trial_or_best(view, n))
+            return [self._freeze(view, trial) for trial in line]
+
+    def schedule(self, n: int | None = None) -> list[tuple[int, dict[str, Any]]]:
+        """Each (start step, parameters) that trained trial `n`, by default the best."""
+        with self._driver.reading() as view:
+            return results.schedule(view, _trial_or_best(view, n))
+
+    def load_state(self, n: int | None = None, replicate: int = 0) -> Any:
+        """The last `state=` of trial `n`, by default the best. It unpickles: trust the files."""
+        with self._driver.reading() as view:
+            checkpoint = results.last_checkpoint(_trial_or_best(view, n), replicate)
+        return self._driver.store.read_state(checkpoint)
+
+    def clean(self) -> int:
+        """Delete the managed checkpoints kept only for future forks, and say how many."""
+        return self._driver.sweep(keep_donors=False) + self._driver.delete_strays()
+
+    @property
+    def _settings(self) -> Settings:
+        with self._driver.reading() as view:
+            return view.settings
+
+    def _plan(self, trials: object, budget: object, max_forks: object) -> tuple[Scheduler, Limits]:
+        settings, plugins = self._settings, self._driver.plugins
+        scheduler = plugins.scheduler(settings.scheduler)
+        plugins.sampler(settings.sampler)  # A missing one is refused before any trial starts.
+        return scheduler, settle_limits(scheduler, settings.horizon, trials, budget, max_forks)
+
+    def _freeze(self, view: StudyView, trial: TrialView) -> FrozenTrial:
+        return results.freeze(view, trial, self._driver.store.locate)
+
+
+def load(name: str | None = None, storage: str | os.PathLike[str] = DEFAULT_STORAGE) -> Study:
+    """Open a stored study, and never create one. With no name, the database's only study."""
+    study = Study.__new__(Study)
+    study._driver = opening.open_existing(name, storage)
+    return study
+
+
+def _trial_or_best(view: StudyView, number: int | None) -> TrialView:
+    if number is not None:
+        return results.numbered(view, number)
+    if len(view.directions) > 1:
+        raise NoResultError(
+            "With several objectives no one trial is best. Pick one from study.pareto_front."
+        )
+    if (best := results.best(view)) is None:
+        raise NoResultError(f"Study {view.name!r} has no result yet: no trial has a value.")
+    return best

@@ -1,0 +1,78 @@
+"""How a run stands, as plain values that outlive the view's lock."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from forktune.core import results
+from forktune.core.records import TrialView
+from forktune.core.scheduler import PopulationReportMode
+from forktune.core.states import TrialState
+from forktune.core.view import StudyView
+from forktune.core.wording import show_values
+from forktune.runtime.run import Run
+from forktune.ui.text import params_text, printable, tally_text
+
+
+@dataclass(frozen=True)
+class Status:
+    name: str
+    begun: bool
+    fraction: float
+    best: str
+    tally: str
+    # For each running trial: its number, origin, step, last value and parameters.
+    running: list[tuple[str, ...]]
+
+    @classmethod
+    def of(cls, run: Run, view: StudyView) -> Self:
+        running = sorted(view.by_state[TrialState.RUNNING].items())
+        rows = [_row(view, trial) for _, trial in running]
+        name, begun = printable(view.name), view.steps_spent > 0
+        return cls(name, begun, _fraction(run, view), best_text(view), tally_text(view), rows)
+
+    @classmethod
+    def glance(cls, run: Run) -> Self | None:
+        """For a display's own thread, which must never wait on the run."""
+        with run.driver.glancing() as view:
+            return None if view is None else cls.of(run, view)
+
+
+def best_text(view: StudyView) -> str:
+    if len(view.directions) > 1:
+        return f"{len(view.leaders)} on the Pareto front"
+    if (best := results.best(view)) is None:
+        return "no result yet"
+    return f"best {show_values(view.score(best) or ())} (trial {best.number})"
+
+
+def _row(view: StudyView, trial: TrialView) -> tuple[str, ...]:
+    step = trial.start_step if trial.last_step is None else trial.last_step
+    return (
+        f"trial {trial.number}",
+        "" if trial.parent is None else f"from {trial.parent} at {trial.start_step}",
+        f"{printable(view.unit)} {step}" + (f"/{view.horizon}" if view.horizon else ""),
+        show_values(view.score(trial) or ()),
+        params_text(trial.params),
+    )
+
+
+def _fraction(run: Run, view: StudyView) -> float:
+    """How near the nearest limit is."""
+    shares = [0.0]
+    if run.limits.budget:
+        shares.append(view.steps_spent / run.limits.budget)
+    if run.timeout:
+        shares.append(run.seconds / run.timeout)
+    if trials := run.limits.trials:
+        going_on = [*view.in_flight(), *(view.trials[number] for number in view.ready)]
+        scheduler = run.driver.plugins.scheduler(view.settings.scheduler)
+        if scheduler.population_report_mode() is PopulationReportMode.SYNCHRONOUS:
+            going_on += view.by_state[TrialState.PAUSED].values()
+        left = max(trials - view.roots, 0) + sum(_share_left(view, trial) for trial in going_on)
+        shares.append(1 - left / trials)
+    return min(max(shares), 1.0)
+
+
+def _share_left(view: StudyView, trial: TrialView) -> float:
+    reached = (trial.last_step or trial.start_step) if view.settings.ordered else len(trial.curve)
+    return max(1 - reached / view.horizon, 0) if view.horizon else 1.0

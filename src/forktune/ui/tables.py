@@ -1,0 +1,83 @@
+"""A study as a table for people."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich.cells import cell_len
+
+from forktune.core import results
+from forktune.core.records import TrialView
+from forktune.core.states import TrialState
+from forktune.core.view import StudyView
+from forktune.core.wording import show_values
+from forktune.ui.status import best_text
+from forktune.ui.text import params_text, printable, short, tally_text
+
+_MOST_PARAMETER_COLUMNS = 8
+
+
+def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
+    """Columns padded with spaces. Nothing is cut, so that the lines also suit grep."""
+    rows = list(rows)
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell + " " * (width - cell_len(cell))
+            for cell, width in zip(row, widths, strict=True)
+            if width
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def schedule_lines(schedule: Sequence[tuple[int, Mapping[str, object]]], unit: str) -> list[str]:
+    names = list(dict.fromkeys(name for _, params in schedule for name in params))
+    rows = ([str(step), *_cells(params, names)] for step, params in schedule)
+    return aligned([[f"from {printable(unit)}", *map(printable, names)], *rows])
+
+
+def study_lines(view: StudyView) -> list[str]:
+    horizon = f" to {view.unit} {view.horizon}" if view.horizon else ""
+    title = f"{view.name}: {', '.join(view.directions)}{horizon}, {view.settings.scheduler.name}"
+    lines = [printable(title), f"{best_text(view)}; {tally_text(view)}"]
+    if not view.trials:
+        return lines
+    best = results.best(view) if len(view.directions) == 1 else None
+    leaders = [best.number] if best else view.leaders
+    names = list(dict.fromkeys(name for trial in view.trials for name in trial.params))
+    in_columns = len(names) <= _MOST_PARAMETER_COLUMNS
+    header = ["", "trial", "state", "value", printable(view.unit), "parent"]
+    rows = [[*header, *(map(printable, names) if in_columns else ["parameters"]), ""]]
+    for trial in view.trials:
+        params = _cells(trial.params, names) if in_columns else [params_text(trial.params)]
+        mark = "*" if trial.number in leaders else ""
+        rows.append([mark, *_trial_cells(view, trial), *params, _note(trial)])
+    lines += ["", *aligned(rows)]
+    if best and best.origin:
+        schedule = schedule_lines(results.schedule(view, best), view.unit)
+        lines += ["", f"The schedule that trained trial {best.number}:", *schedule]
+    return lines
+
+
+def _trial_cells(view: StudyView, trial: TrialView) -> list[str]:
+    if trial.last_step is None:
+        steps = ""
+    else:
+        steps = (
+            f"{trial.start_step}-{trial.last_step}"
+            if view.settings.ordered
+            else str(len(trial.curve))
+        )
+    parent = "" if trial.parent is None else str(trial.parent)
+    return [str(trial.number), trial.state, show_values(view.score(trial) or ()), steps, parent]
+
+
+def _cells(params: Mapping[str, object], names: list[str]) -> list[str]:
+    return [short(params[name]) if name in params else "" for name in names]
+
+
+def _note(trial: TrialView) -> str:
+    """The first line of a failure, and otherwise the first sentence of the reason."""
+    line = (trial.reason or "").partition("\n")[0]
+    return printable(
+        line if trial.state is TrialState.FAILED else line.partition(". ")[0].rstrip(".")
+    )

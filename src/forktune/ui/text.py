@@ -1,0 +1,28 @@
+"""Users' text and numbers, made fit for a terminal."""
+
+from collections.abc import Mapping
+
+from forktune.core.view import StudyView
+from forktune.core.wording import count
+
+
+def printable(text: str) -> str:
+    """Control characters are spelt out, so that no name can move the cursor or recolour."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def short(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else printable(str(value))
+
+
+def params_text(params: Mapping[str, object]) -> str:
+    return " ".join(f"{printable(name)}={short(value)}" for name, value in params.items())
+
+
+def tally_text(view: StudyView) -> str:
+    """For example: 3 complete, 2 pruned; 2 forks; 120 epochs."""
+    states = ", ".join(
+        f"{len(trials)} {state}" for state, trials in view.by_state.items() if trials
+    )
+    forks = [count(view.forks, "fork")] if view.forks else []
+    return printable("; ".join([states or "no trials", *forks, count(view.steps_spent, view.unit)]))
