@@ -8,8 +8,9 @@ from typing import Any
 import click
 import msgspec
 
-from forktune.core.errors import ForktuneError
-from forktune.study import load
+from forktune.core.errors import ForktuneError, StorageError
+from forktune.storage import study_names
+from forktune.study import Study, load
 from forktune.ui.text import printable
 
 
@@ -41,7 +42,7 @@ def show(source: str, name: str | None, as_json: bool) -> None:
     """List the trials of the study in the database SOURCE. It only reads."""
     from forktune.ui.tables import study_lines
 
-    with load(name, source) as study:
+    with _open(source, name) as study:
         if as_json:
             # msgspec turns NaN and infinities into null; json escapes what a terminal might obey.
             click.echo(json.dumps(msgspec.json.decode(msgspec.json.encode(study.trials))))
@@ -64,6 +65,13 @@ def demo() -> None:
             "pip install '.[demo]'"
         ) from error
     run_demo()
+
+
+def _open(source: str, name: str | None) -> Study:
+    if name is None and len(names := study_names(source)) > 1:
+        listed = ", ".join(map(repr, names))
+        raise StorageError(f"{source} holds several studies: {listed}. Pick one with --study.")
+    return load(name, source)
 
 
 def _safe(message: object) -> str:

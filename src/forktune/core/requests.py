@@ -25,10 +25,11 @@ class Enqueue(Struct, frozen=True):
 
 
 class Claim(Struct, frozen=True):
-    """Replies with an `Assignment`, `Wait` or `Done`."""
+    """Replies with an `Assignment`, `Wait` or `Done`. A `peek` gets `Wait` in place of work."""
 
     token: str
     owner: str | None = None
+    peek: bool = False
 
 
 class Draw(Struct, frozen=True):

@@ -52,7 +52,7 @@ class Executor:
     def work(self, run: Run, streams: Streams) -> None:
         if self.packed is None:
             run_inline(run, self.objective)
-        else:
+        elif not run.is_over():  # Starting a worker can take as long as importing PyTorch.
             from forktune.runtime.pool import Pool
 
             Pool(run, self.packed, self.workers, self.trial_timeout, streams).work()

@@ -1,10 +1,13 @@
 """The executor that trains on worker processes, each reused from trial to trial."""
 
+import io
+import marshal
 import os
 import sys
 import time
 from dataclasses import dataclass
 from multiprocessing.connection import wait
+from types import CodeType
 
 import cloudpickle
 
@@ -24,13 +27,23 @@ _HOW_TO_SEND = (
 )
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> object:
+        # cloudpickle drops the file name from code, which would leave tracebacks without lines.
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
 def pack(objective: Objective) -> bytes:
+    packed = io.BytesIO()
     try:
-        return bytes(cloudpickle.dumps(objective))
+        _Pickler(packed).dump(objective)
     except Exception as error:
         raise InvalidArgumentError(
             f"The objective cannot be sent to a worker process: {error}. {_HOW_TO_SEND}"
         ) from error
+    return packed.getvalue()
 
 
 @dataclass

@@ -12,7 +12,7 @@ import msgspec
 
 from forktune.core import results
 from forktune.core.errors import ForktuneError, RunFailedError, StaleAttemptError, StorageError
-from forktune.core.requests import Assignment, Done, Fail, Refund, Release, Request, Wait
+from forktune.core.requests import Assignment, Claim, Done, Fail, Refund, Release, Request, Wait
 from forktune.core.settings import Limits
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
@@ -65,6 +65,10 @@ class Run:
                 self._leave(leaving, heart)
             raise
         self._leave(leaving, heart)
+
+    def is_over(self) -> bool:
+        """Whether there is no work, and none can come."""
+        return isinstance(self.send(Claim(self._lease.owner, peek=True)), Done)
 
     def claim(self) -> Assignment | Wait | Done:
         self._claims += 1

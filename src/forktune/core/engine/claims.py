@@ -19,6 +19,8 @@ def claim(turn: Turn, request: Claim) -> Assignment | Wait | Done:
             return Done("halt")
         if turn.budget_spent():
             return Done("budget")
+        if request.peek and (_has_room(turn) or _next_trial(turn)):
+            return Wait()
         if (trial := _next_trial(turn)) is None:
             return Wait() if _may_bring_work(turn) else Done("trials")
         if turn.limits != view.plan:
@@ -41,7 +43,7 @@ def _next_trial(turn: Turn) -> TrialView | None:
     view = turn.view
     if trial := _queued(view) or _promoted(turn):
         return trial
-    if turn.limits.trials is None or view.roots < turn.limits.trials:
+    if _has_room(turn):
         if view.enqueued:
             return view.trials[next(iter(view.enqueued))]
         turn.emit(Created(len(view.trials)))
@@ -49,6 +51,10 @@ def _next_trial(turn: Turn) -> TrialView | None:
     if view.open_attempts or not view.by_state[TrialState.PAUSED]:
         return None
     return _past_the_barrier(turn) or _finisher(turn)
+
+
+def _has_room(turn: Turn) -> bool:
+    return turn.limits.trials is None or turn.view.roots < turn.limits.trials
 
 
 def _queued(view: StudyView) -> TrialView | None:

@@ -1,0 +1,92 @@
+"""Helpers that several test files share."""
+
+import hashlib
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+import forktune as ft
+
+ROOT = Path(__file__).parent.parent
+
+
+def memory_study(**settings):
+    return ft.Study("test", storage=":memory:", **settings)
+
+
+def run(study, objective, **limits):
+    return study.run(objective, progress=False, **limits)
+
+
+def climb(trial):
+    """Each step adds lr to w, and the score is w."""
+    lr = trial.suggest_float("lr", 0.1, 1.0)
+    w = trial.load_state(init=float)
+    for step in trial.steps():
+        w += lr
+        trial.report(w, step, state=w)
+
+
+def report_each(study, values, step=10, **limits):
+    """Ask for one member for each value, then have each report it with a checkpoint."""
+    members = [study.ask(**({"trials": len(values)} | limits)) for _ in values]
+    decisions = []
+    for member, value in zip(members, values, strict=True):
+        member.suggest_float("lr", 0.001, 10.0)
+        member.record_checkpoint(f"{member.number}@{step}")
+        decisions.append(member.report(value, step))
+    return members, decisions
+
+
+def children(study):
+    return [trial for trial in study.trials if trial.parent is not None]
+
+
+def states(study):
+    return [trial.state for trial in study.trials]
+
+
+def story(study):
+    """All that two runs of the same study must agree on."""
+    return [
+        (t.number, t.state, t.params, t.values, t.reports, t.parent, t.start_step, t.reason)
+        for t in study.trials
+    ]
+
+
+def checkpoint_folders():
+    return sorted(Path().glob("*.checkpoints/*/trial-*"))
+
+
+def snapshot(folder="."):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+def cli(*arguments, **options):
+    command = [sys.executable, "-m", "forktune", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return result
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def succeeded(process):
+    output, errors = process.communicate()
+    assert process.returncode == 0, errors
+    return output

@@ -1,0 +1,248 @@
+"""The engine under random interleavings, checked after every request against a simple model."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from random import Random
+
+import pytest
+
+import forktune as ft
+from forktune.core import codec, engine, events, requests
+from forktune.core.engine.params import with_draw
+from forktune.core.fold import fold
+from forktune.core.settings import Limits, Settings
+from forktune.core.view import StudyView
+from forktune.runtime.plugins import PluginFinder
+from forktune.schedulers import Resume, Stop
+
+HORIZON, INTERVAL = 12, 3
+SPACE = ft.Float(0.1, 1.0)
+
+
+class Whimsical(ft.Scheduler):
+    """Uses every decision and command, by chance."""
+
+    def on_report(self, study, trial, step, values):
+        rng = study.rng(trial.number, step)
+        donor = rng.randrange(len(study.trials))
+        return rng.choices(
+            [
+                ft.Continue(),
+                ft.Pause("p"),
+                ft.Prune("x"),
+                ft.Fork(donor, {}, "f", replace=step > 6),
+            ],
+            weights=[10, 3, 1, 2],
+        )[0]
+
+    def on_trial_end(self, study, trial):
+        rng = study.rng(trial.number, "end")
+        return [Stop(rng.randrange(len(study.trials)), "s")] if rng.random() < 0.2 else []
+
+    def resume_candidates(self, study):
+        return [Resume(number, "r") for number in study.by_state[ft.TrialState.PAUSED]]
+
+
+SCHEDULERS = {
+    "pbt": ft.Pbt(INTERVAL, bottom_fraction=0.4, top_fraction=0.3),
+    "additive": ft.Pbt(INTERVAL, bottom_fraction=0.4, top_fraction=0.3, replace=False),
+    "fresh": ft.Pbt(INTERVAL, bottom_fraction=0.4, restart=ft.Fresh(), tie_break="oldest"),
+    "sync": ft.Pbt(INTERVAL, bottom_fraction=0.4, top_fraction=0.3, sync=True),
+    "whimsical": Whimsical(),
+}
+
+
+@dataclass
+class Held:
+    """What a worker believes that it holds."""
+
+    work: requests.Assignment
+    step: int
+    trained: int = 0
+    taken_away: bool = False
+
+
+def fingerprint(view):
+    state = {name: value for name, value in vars(view).items() if not name.startswith("_")}
+    rankings = [list(view.ranking(level)) for level in range(1, HORIZON + 1)]
+    return repr((state, rankings))
+
+
+class World:
+    def __init__(self, scheduler, seed):
+        self.rng = Random(seed)
+        self.scheduler = scheduler
+        self.plugins = PluginFinder(scheduler)
+        self.limits = Limits(
+            trials=self.rng.randint(4, 8),
+            budget=self.rng.choice([None, 30, 60]),
+            max_forks=self.rng.choice([1, 6]),
+        )
+        self.view, self.log, self.held = StudyView(), [], []
+        self.disk, self.acknowledged, self.old_requests = set(), {}, []
+        self.spent, self.seen = 0, Counter()
+        recipes = {"scheduler": scheduler.recipe(), "sampler": ft.RandomSampler().recipe()}
+        settings = Settings(name="s", uid="u", horizon=HORIZON, seed=seed, **recipes)
+        self.send(requests.Configure(settings, frozenset()))
+
+    def send(self, request):
+        reply, turn = self.handle(request)
+        self.check(turn.events)
+        if self.rng.random() < 0.25 and not isinstance(request, requests.Sweep):
+            again, turn = self.handle(request)
+            assert (repr(again), turn.events) == (repr(reply), [])
+            self.seen["retried"] += 1
+        return reply
+
+    def handle(self, request):
+        if isinstance(request, requests.Suggest):
+            request = with_draw(self.view, self.plugins, request)
+        turn = engine.Turn(self.view, self.plugins, self.limits)
+        try:
+            reply = engine.handle(turn, request)
+        except ft.ForktuneError:
+            assert turn.events == []
+            raise
+        self.log += [codec.decode(codec.encode(event)) for event in turn.events]
+        return reply, turn
+
+    def check(self, new_events):
+        view = self.view
+        assert fingerprint(fold(self.log)) == fingerprint(view)
+        for event in new_events:
+            self.seen[type(event).__name__] += 1
+            if isinstance(event, events.Discarded):
+                self.disk -= set(event.refs)
+            if isinstance(event, events.Forked):
+                assert {checkpoint.ref for checkpoint in event.checkpoints} <= self.disk
+        owners = Counter(attempt.trial for attempt in view.open_attempts)
+        assert owners == Counter(t.number for t in view.trials if t.state == "running")
+        started = [t for t in view.trials if t.parent is None and t.replicas[0].attempts]
+        assert len(started) <= self.limits.trials
+        assert sum(trial.parent is not None for trial in view.trials) <= self.limits.max_forks
+        self.check_needed_checkpoints()
+
+    def check_needed_checkpoints(self):
+        trials = self.view.trials
+        last_saved = {
+            event.trial: event.checkpoint
+            for event in self.log
+            if isinstance(event, events.Reported) and event.checkpoint
+        }
+        needed = [last_saved.get(t.number) for t in trials if not t.state.finished]
+        for trial in trials:
+            if trial.origin and not trial.state.finished and trial.number not in last_saved:
+                needed += trial.origin.checkpoints
+        needed += [a.checkpoint for a in self.view.open_attempts.values()]
+        if complete := [t for t in trials if t.state == "complete"]:
+            needed.append(last_saved[min(complete, key=lambda t: t.final_values).number])
+        # Whoever is in the top set now must be able to donate.
+        if isinstance(self.scheduler, ft.Pbt) and not (
+            self.scheduler.restart or self.scheduler.sync
+        ):
+            for boundary in range(INTERVAL, HORIZON, INTERVAL):
+                ranking = list(self.view.ranking(boundary))
+                for number, step, value in ranking[
+                    : int(self.scheduler.top_fraction * len(ranking))
+                ]:
+                    assert math.isnan(value) or not trials[number].checkpoint_is_gone(step)
+        assert {checkpoint.ref for checkpoint in needed if checkpoint} <= self.disk
+
+    def claim(self):
+        over_budget = self.limits.budget is not None and self.spent >= self.limits.budget
+        reply = self.send(requests.Claim(f"token {self.rng.random()}", "owner"))
+        if isinstance(reply, requests.Assignment):
+            assert not over_budget
+            for rival in self.held:
+                if rival.work.attempt.trial == reply.attempt.trial:
+                    assert rival.taken_away
+            assert reply.checkpoint is None or reply.checkpoint.ref in self.disk
+            self.spent += 1
+            self.held.append(Held(reply, reply.start_step))
+            self.send(requests.Suggest(reply.attempt, "lr", SPACE))
+        return reply
+
+    def advance(self, held):
+        attempt = held.work.attempt
+        if held.step >= HORIZON:
+            self.held.remove(held)
+            return self.send(requests.Finish(attempt))
+        # The same for every attempt at a trial, as the steps of real training are.
+        rng = Random(f"{self.view.settings.seed} {attempt.trial} {held.step}")
+        step = min(held.step + rng.choice([1, 1, 2, 4]), HORIZON)
+        value = rng.choice([rng.random(), rng.random(), rng.random(), 0.5, math.inf, math.nan])
+        was_running = self.view.trials[attempt.trial].state == "running"
+        request = requests.Report(attempt, step, (value,), can_save=True)
+        if isinstance(reply := self.send(request), requests.SaveFirst):
+            checkpoint = events.Checkpoint(f"{attempt}@{step}", managed=True)
+            self.disk.add(checkpoint.ref)
+            reply = self.send(request := requests.Report(attempt, step, (value,), None, checkpoint))
+        self.old_requests.append(request)
+        if was_running:
+            self.acknowledged[attempt.trial, step] = value
+            self.spent += step - held.step - (held.trained == 0)
+            held.trained, held.step = held.trained + 1, step
+        if self.limits.budget is not None and self.spent >= self.limits.budget and step < HORIZON:
+            assert reply.stops
+        if reply.stops:
+            self.held.remove(held)
+        return reply
+
+    def act(self):
+        action = self.rng.choices(
+            ["claim", "advance", "fail", "lose", "sweep", "resend", "enqueue"],
+            weights=[15, 65, 1, 4, 10, 4, 1],
+        )[0]
+        if action == "sweep":
+            self.send(requests.Sweep())
+        elif action == "enqueue":
+            self.send(requests.Enqueue({"lr": 0.5}, f"token {self.rng.random()}"))
+        elif action == "resend" and self.old_requests:
+            request = self.rng.choice(self.old_requests)
+            attempt = self.view.attempt(request.attempt)
+            if not attempt.lost:
+                assert self.handle(request)[1].events == []
+        elif action == "claim" or not self.held:
+            self.claim()
+        else:
+            self.act_on(self.rng.choice(self.held), action)
+        assert self.view.steps_spent == self.spent
+
+    def act_on(self, held, action):
+        attempt = held.work.attempt
+        if held.taken_away:
+            self.held.remove(held)
+            with pytest.raises(ft.StaleAttemptError):
+                self.send(requests.Report(attempt, HORIZON, (0.0,)))
+            self.seen["fenced"] += 1
+        elif action == "fail":
+            self.held.remove(held)
+            self.send(requests.Fail(attempt, "It raised."))
+        elif action == "lose" and attempt in self.view.open_attempts:
+            self.send(requests.Release(attempt, "It was lost.", counts=self.rng.random() < 0.7))
+            held.taken_away = True
+        else:
+            self.advance(held)
+
+    def finish(self):
+        """With the budget lifted and no more faults, the study must come to an end."""
+        self.limits = Limits(self.limits.trials, None, self.limits.max_forks)
+        while self.held or not isinstance(self.claim(), requests.Done):
+            self.act_on(self.held[0], "advance")
+
+
+@pytest.mark.parametrize("name", SCHEDULERS)
+def test_the_invariants_hold_after_every_request(name):
+    seen = Counter()
+    for seed in range(10):
+        world = World(SCHEDULERS[name], seed)
+        for _ in range(150):
+            world.act()
+        world.finish()
+        trials = world.view.trials
+        assert all(t.state.finished or t.number in world.view.enqueued for t in trials)
+        stored = {(t.number, step): value for t in trials for step, value in t.reports.items()}
+        assert repr(sorted(stored.items())) == repr(sorted(world.acknowledged.items()))
+        seen += world.seen
+    assert {"Forked", "Released", "Discarded", "Ended", "retried", "fenced"} <= seen.keys()

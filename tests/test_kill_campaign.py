@@ -1,0 +1,100 @@
+"""kill -9 at random moments. `make crash` runs the long form."""
+
+import os
+import random
+import time
+from pathlib import Path
+
+import pytest
+
+import forktune as ft
+
+from support import alive, checkpoint_folders, children, story, succeeded, wait_until
+
+KILLS = int(os.environ.get("FORKTUNE_TEST_KILLS", "8"))
+POPULATION = 10
+HORIZON = 4 * KILLS
+
+DRIVER = f"""
+    import os, sys, time
+    import forktune as ft
+
+    storage, workers, sync = sys.argv[1], int(sys.argv[2]), sys.argv[3] == "True"
+
+    def objective(trial):
+        lr = trial.suggest_float("lr", 0.01, 1.0, log=True)
+        w = trial.load_state(init=float)
+        for step in trial.steps():
+            time.sleep(0.002)
+            w += lr
+            value = abs(w - 0.2 * step)
+            decision = trial.report(value, step, state=w, unwind=False)
+            with open(storage + ".acknowledged", "a") as log:
+                log.write(f"{{trial.number}} {{step}} {{value!r}}\\n")
+            if decision.stops:
+                return
+        return value
+
+    pbt = ft.Pbt(4, bottom_fraction=0.3, sync=sync)
+    study = ft.Study("s", storage=storage, horizon={HORIZON}, scheduler=pbt)
+    study.run(objective, trials={POPULATION}, workers=workers, executor="process", progress=False)
+"""
+
+
+def acknowledged():
+    log = Path("killed.db.acknowledged")
+    lines = log.read_text().split("\n")[:-1] if log.exists() else []
+    return [(int(trial), int(step), float(value)) for trial, step, value in map(str.split, lines)]
+
+
+def assert_none_lost():
+    if reports := acknowledged():
+        trials = ft.load("s", "killed.db").trials
+        assert [
+            (trial, step, trials[trial].reports.get(step)) for trial, step, _ in reports
+        ] == reports
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(("workers", "sync"), [(2, False), (1, False), (2, True)])
+def test_a_run_killed_again_and_again_loses_nothing(launch, workers, sync):
+    rng = random.Random(workers + 10 * sync)
+    for _ in range(KILLS):
+        driver = launch(DRIVER, "killed.db", workers, sync)
+        if rng.random() < 0.2:
+            time.sleep(
+                rng.uniform(0, 0.3)
+            )  # Most likely while it opens, recovers or starts workers.
+        else:
+            target = len(acknowledged()) + rng.randint(1, 20)
+            wait_until(lambda target=target: len(acknowledged()) >= target)
+            time.sleep(rng.uniform(0, 0.01))
+        driver.suspend()  # So that it starts no process between the listing and the kill.
+        family = [process.pid for process in driver.children(recursive=True)]
+        driver.kill()
+        assert driver.wait() == -9
+        wait_until(lambda family=family: not any(map(alive, family)), seconds=5)
+        assert_none_lost()
+
+    succeeded(launch(DRIVER, "killed.db", workers, sync))
+    assert_none_lost()
+    study = ft.load("s", "killed.db")
+    complete = [trial for trial in study.trials if trial.state == "complete"]
+    assert len(complete) == POPULATION
+    assert [trial.state for trial in study.trials].count("pruned") == len(children(study)) > 0
+    assert len(study.trials) == POPULATION + len(children(study))
+    for trial in complete:
+        # Every step of its lineage was trained exactly once into the weights that it ended with.
+        schedule = study.schedule(trial.number)
+        ends = [start for start, _ in schedule[1:]] + [HORIZON]
+        w = sum((end - start) * p["lr"] for (start, p), end in zip(schedule, ends, strict=True))
+        assert trial.value == pytest.approx(abs(w - 0.2 * HORIZON))
+    study.clean()
+    assert len(checkpoint_folders()) == 1
+
+    if workers == 1 or sync:
+        succeeded(launch(DRIVER, "whole.db", 1, sync))
+        assert story(study) == story(ft.load("s", "whole.db"))
+    print(
+        f"\n{KILLS} kills, {len(acknowledged())} acknowledged reports, {len(children(study))} forks"
+    )
