@@ -16,7 +16,7 @@ POPULATION = 10
 HORIZON = 4 * KILLS
 
 DRIVER = f"""
-    import os, sys, time
+    import random, sys, time
     import forktune as ft
 
     storage, workers, sync = sys.argv[1], int(sys.argv[2]), sys.argv[3] == "True"
@@ -27,13 +27,13 @@ DRIVER = f"""
         for step in trial.steps():
             time.sleep(0.002)
             w += lr
-            value = abs(w - 0.2 * step)
+            value = random.Random(w).random()  # Noise, for many forks, that any slip in w changes.
             decision = trial.report(value, step, state=w, unwind=False)
             with open(storage + ".acknowledged", "a") as log:
                 log.write(f"{{trial.number}} {{step}} {{value!r}}\\n")
             if decision.stops:
                 return
-        return value
+        return w
 
     pbt = ft.Pbt(4, bottom_fraction=0.3, sync=sync)
     study = ft.Study("s", storage=storage, horizon={HORIZON}, scheduler=pbt)
@@ -81,14 +81,16 @@ def test_a_run_killed_again_and_again_loses_nothing(launch, workers, sync):
     study = ft.load("s", "killed.db")
     complete = [trial for trial in study.trials if trial.state == "complete"]
     assert len(complete) == POPULATION
-    assert [trial.state for trial in study.trials].count("pruned") == len(children(study)) > 0
+    assert (
+        [trial.state for trial in study.trials].count("pruned") == len(children(study)) > KILLS // 2
+    )
     assert len(study.trials) == POPULATION + len(children(study))
     for trial in complete:
         # Every step of its lineage was trained exactly once into the weights that it ended with.
         schedule = study.schedule(trial.number)
         ends = [start for start, _ in schedule[1:]] + [HORIZON]
         w = sum((end - start) * p["lr"] for (start, p), end in zip(schedule, ends, strict=True))
-        assert trial.value == pytest.approx(abs(w - 0.2 * HORIZON))
+        assert trial.value == pytest.approx(w)
     study.clean()
     assert len(checkpoint_folders()) == 1
 

@@ -3,11 +3,12 @@
 import os
 import sqlite3
 import time
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from forktune.core.errors import StorageError
+from forktune.core.errors import ForktuneWarning, StorageError
 from forktune.storage.leases import Lease
 
 FORMAT_VERSION = 1
@@ -29,6 +30,8 @@ _SCHEMA = (
 )
 
 _SMALLEST_DATABASE = 512
+_SPELL_SECONDS = 0.2
+_SPELLS_BEFORE_WARNING = 300
 _CONTENDED = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 
 
@@ -41,6 +44,9 @@ class SqliteFile:
         self._writing = False
         self._has_schema = False
         self._durable = False
+
+    def __del__(self) -> None:
+        self.close()
 
     def query(self, sql: str, arguments: Sequence[Any] = ()) -> list[Any]:
         """Rows of forktune's tables; none if the file or the tables are yet to be made."""
@@ -68,13 +74,18 @@ class SqliteFile:
     def execute(self, sql: str, arguments: Sequence[Any] = ()) -> list[Any]:
         """Waits for as long as another holds the lock, in short spells that let Ctrl-C in."""
         assert self._connection is not None
+        spells = 0
         while True:
             try:
                 return self._connection.execute(sql, arguments).fetchall()
             except sqlite3.Error as error:
                 if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _CONTENDED:
                     raise self._explain(error) from error
-                time.sleep(0.005)
+            time.sleep(_SPELL_SECONDS / 40)
+            spells += 1
+            if spells == _SPELLS_BEFORE_WARNING:
+                message = f"Still waiting for {self.path}: another process holds its lock."
+                warnings.warn(message, ForktuneWarning, stacklevel=1)
 
     def study_names(self) -> list[str]:
         names = [name for (name,) in self.query("SELECT name FROM forktune_studies ORDER BY id")]
@@ -125,7 +136,7 @@ class SqliteFile:
             self._connection = sqlite3.connect(
                 f"{self.path.as_uri()}?{mode}",
                 uri=True,
-                timeout=0.2,
+                timeout=_SPELL_SECONDS,
                 isolation_level=None,
                 check_same_thread=False,
             )
