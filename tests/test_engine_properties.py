@@ -8,6 +8,7 @@ from random import Random
 import pytest
 
 import forktune as ft
+from forktune.analysis.verify import verify
 from forktune.core import codec, engine, events, requests
 from forktune.core.engine.params import with_draw
 from forktune.core.fold import fold
@@ -50,6 +51,9 @@ SCHEDULERS = {
     "fresh": ft.Pbt(INTERVAL, bottom_fraction=0.4, restart=ft.Fresh(), tie_break="oldest"),
     "sync": ft.Pbt(INTERVAL, bottom_fraction=0.4, top_fraction=0.3, sync=True),
     "whimsical": Whimsical(),
+    "promotion": ft.PromotionAsha(1, 2),
+    "patient": ft.Patient(ft.HyperbandPruner(1, 2), 1),
+    "freeze-thaw": ft.FreezeThaw(min_points=3),
 }
 
 
@@ -241,8 +245,13 @@ def test_the_invariants_hold_after_every_request(name):
             world.act()
         world.finish()
         trials = world.view.trials
-        assert all(t.state.finished or t.number in world.view.enqueued for t in trials)
+        may_rest = {"paused"} if name in ("promotion", "freeze-thaw") else set()
+        started = [trial for trial in trials if trial.number not in world.view.enqueued]
+        assert {trial.state for trial in started if not trial.state.finished} <= may_rest
+        seen["verified"] += verify(world.log, world.plugins)
         stored = {(t.number, step): value for t in trials for step, value in t.reports.items()}
         assert repr(sorted(stored.items())) == repr(sorted(world.acknowledged.items()))
         seen += world.seen
-    assert {"Forked", "Released", "Discarded", "Ended", "retried", "fenced"} <= seen.keys()
+    expected = ["Decided", "Released", "Discarded", "Ended", "retried", "fenced", "verified"]
+    expected += ["Forked"] * (SCHEDULERS[name].forks is not False)
+    assert [happening for happening in expected if not seen[happening]] == []

@@ -91,6 +91,7 @@ def test_a_run_killed_again_and_again_loses_nothing(launch, workers, sync):
         ends = [start for start, _ in schedule[1:]] + [HORIZON]
         w = sum((end - start) * p["lr"] for (start, p), end in zip(schedule, ends, strict=True))
         assert trial.value == pytest.approx(w)
+    study.verify()
     study.clean()
     assert len(checkpoint_folders()) == 1
 

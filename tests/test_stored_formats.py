@@ -28,6 +28,10 @@ def test_it_opens_whole(dump):
     assert json.dumps(read) == json.dumps(expected)
 
 
+def test_it_verifies(dump):
+    assert ft.load("stored", "stored.db").verify() > 0
+
+
 def test_it_runs_on(dump):
     def objective(trial):
         trial.load_state(), trial.restart_mode

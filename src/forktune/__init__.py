@@ -20,6 +20,7 @@ from forktune.core.errors import (
     SchedulerError,
     StaleAttemptError,
     StorageError,
+    VerificationError,
 )
 from forktune.core.results import FrozenTrial
 from forktune.core.space import Bool, Categorical, Float, Int
@@ -27,31 +28,53 @@ from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.runtime.summary import RunSummary
 from forktune.samplers import RandomSampler, Sampler
-from forktune.schedulers import NopScheduler, Pbt, Perturb, Scheduler
+from forktune.schedulers import (
+    AshaPruner,
+    Dispersion,
+    FreezeThaw,
+    HyperbandPruner,
+    MedianPruner,
+    NopScheduler,
+    Pasha,
+    Patient,
+    Pbt,
+    Perturb,
+    PromotionAsha,
+    Scheduler,
+    WilcoxonPruner,
+)
 from forktune.study import Study, load
 from forktune.trial import Trial
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AshaPruner",
     "Bool",
     "Categorical",
     "Continue",
     "Decision",
+    "Dispersion",
     "Float",
     "Fork",
     "ForktuneError",
     "ForktuneWarning",
+    "FreezeThaw",
     "Fresh",
     "FrozenTrial",
+    "HyperbandPruner",
     "Int",
     "InvalidArgumentError",
+    "MedianPruner",
     "NoResultError",
     "NopScheduler",
     "NotReady",
+    "Pasha",
+    "Patient",
     "Pause",
     "Pbt",
     "Perturb",
+    "PromotionAsha",
     "Prune",
     "RandomSampler",
     "Restart",
@@ -67,5 +90,7 @@ __all__ = [
     "StudyView",
     "Trial",
     "TrialState",
+    "VerificationError",
+    "WilcoxonPruner",
     "load",
 ]

@@ -5,6 +5,8 @@ import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self
 
+from forktune.analysis.explain import explain
+from forktune.analysis.verify import verify
 from forktune.core import checks, results
 from forktune.core.engine.setup import require_an_end, settle_limits
 from forktune.core.errors import InvalidArgumentError, NoResultError
@@ -207,6 +209,22 @@ class Study:
         with self._driver.reading() as view:
             checkpoint = results.last_checkpoint(_trial_or_best(view, n), replicate)
         return self._driver.store.read_state(checkpoint)
+
+    def explain(self, n: int | None = None) -> str:
+        """The story of trial `n`, by default the best, in a few plain lines."""
+        with self._driver.history() as (view, events):
+            return explain(view, events, _trial_or_best(view, n), self._driver.store.locate)
+
+    def verify(self, *schedulers: Scheduler) -> int:
+        """Replay the log through its schedulers, and return how many decisions were checked.
+
+        Raises `VerificationError` at the first that differs. Pass any `schedulers` of your own
+        that the study has used, other than the one that it was opened with.
+        """
+        for scheduler in schedulers:
+            self._driver.plugins.add_scheduler(opening.instance("scheduler", scheduler, Scheduler))
+        with self._driver.history() as (_, events):
+            return verify(events, self._driver.plugins)
 
     def clean(self) -> int:
         """Delete the managed checkpoints kept only for future forks, and say how many."""

@@ -9,9 +9,9 @@ import click
 import msgspec
 
 from forktune.core.errors import ForktuneError, StorageError
+from forktune.core.wording import count, printable
 from forktune.storage import study_names
 from forktune.study import Study, load
-from forktune.ui.text import printable
 
 
 class _Commands(click.Group):
@@ -34,9 +34,14 @@ def main() -> None:
     """Tune hyperparameters with trials that can be pruned, paused, resumed and forked."""
 
 
+_study_option = click.option(
+    "--study", "name", metavar="NAME", help="Which study, if SOURCE holds several."
+)
+
+
 @main.command()
 @click.argument("source")
-@click.option("--study", "name", metavar="NAME", help="Which study, if SOURCE holds several.")
+@_study_option
 @click.option("--json", "as_json", is_flag=True, help="Print the trials as a JSON list.")
 def show(source: str, name: str | None, as_json: bool) -> None:
     """List the trials of the study in the database SOURCE. It only reads."""
@@ -48,7 +53,27 @@ def show(source: str, name: str | None, as_json: bool) -> None:
             click.echo(json.dumps(msgspec.json.decode(msgspec.json.encode(study.trials))))
         else:
             with study._driver.reading() as view:
-                click.echo("\n".join(study_lines(view)))
+                scheduler = study._driver.plugins.scheduler_if_known(view.settings.scheduler)
+                click.echo("\n".join(study_lines(view, scheduler)))
+
+
+@main.command()
+@click.argument("source")
+@click.argument("trial", type=click.IntRange(min=0), required=False)
+@_study_option
+def explain(source: str, trial: int | None, name: str | None) -> None:
+    """Tell how TRIAL, by default the best, came about and why it ended as it did."""
+    with _open(source, name) as study:
+        click.echo(study.explain(trial))
+
+
+@main.command()
+@click.argument("source")
+@_study_option
+def verify(source: str, name: str | None) -> None:
+    """Ask the scheduler for each decision again, and name the first that differs."""
+    with _open(source, name) as study:
+        click.echo(f"Replayed {count(study.verify(), 'decision')}: none differs from the log.")
 
 
 @main.command()

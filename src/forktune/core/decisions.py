@@ -54,6 +54,12 @@ class Continue(Decision, frozen=True):
         return None
 
 
+class Reprieve(Continue, frozen=True):
+    """Train on, though `verdict` speaks for pruning. It stays as `trial.delayed_verdict`."""
+
+    verdict: str
+
+
 class Prune(Decision, frozen=True):
     """End the trial. It keeps its reports, and scores the last one."""
 

@@ -29,6 +29,10 @@ class NoResultError(ForktuneError, ValueError):
     """The study does not hold the result or the saved state that was asked for."""
 
 
+class VerificationError(ForktuneError):
+    """A scheduler, asked again, does not decide as the log says that it did."""
+
+
 class NotReady(ForktuneError):
     """`ask` has no work now, but may have once other trials report. Ask again later."""
 

@@ -115,6 +115,14 @@ class Decided(_Event, frozen=True):
     overruled: str | None = None
 
 
+class Reprieved(_Event, frozen=True):
+    """A prune is held back from here on; or with no `verdict`, the one held back is dropped."""
+
+    trial: int
+    step: int
+    verdict: str | None = None
+
+
 class Commanded(_Event, frozen=True):
     command: AnyCommand
     overruled: str | None = None
@@ -180,6 +188,7 @@ Event: TypeAlias = (
     | Reported
     | Saved
     | Decided
+    | Reprieved
     | Commanded
     | Paused
     | Woken

@@ -42,6 +42,7 @@ def _move(view: StudyView, trial: TrialView, state: TrialState, reason: str | No
     del view.by_state[trial.state][trial.number]
     view.by_state[state][trial.number] = trial
     trial.state, trial.reason = state, reason
+    view.touch(trial)
 
 
 def _add_trial(view: StudyView, number: int) -> TrialView:
@@ -158,12 +159,14 @@ def _reported(view: StudyView, event: events.Reported) -> None:
     attempt.decision = CONTINUE
     if attempt.instances is not None:
         attempt.instances.add(step)
+        trial.arrivals[step] = None
     replica.curve.put(step, event.values)
     if event.metrics:
         replica.metrics[step] = event.metrics
     if event.checkpoint:
         _keep(view, attempt, event.checkpoint)
     view.rerank(trial, trial.step_before(step), step)
+    view.touch(trial)
 
 
 def _saved(view: StudyView, event: events.Saved) -> None:
@@ -193,7 +196,8 @@ def _paused(view: StudyView, event: events.Paused) -> None:
 def _woken(view: StudyView, event: events.Woken) -> None:
     trial = view.trials[event.trial]
     _move(view, trial, TrialState.WAITING, event.reason)
-    trial.to_finish = event.to_finish
+    if event.to_finish:
+        trial.finishing_from = trial.curve.steps[-1]
     view.ready[trial.number] = None
 
 
@@ -243,7 +247,13 @@ def _discarded(view: StudyView, event: events.Discarded) -> None:
 
 
 def _state_kept(view: StudyView, event: events.StateKept) -> None:
-    view.scheduler_state = event.state
+    view.scheduler_state = state = event.state
+    if state and state.trial is not None and state.trial < len(view.trials):
+        view.trials[state.trial].memo = state
+
+
+def _reprieved(view: StudyView, event: events.Reprieved) -> None:
+    view.trials[event.trial].delayed_verdict = event.verdict
 
 
 _HANDLERS: dict[type, Callable[[StudyView, Any], None]] = {
@@ -258,6 +268,7 @@ _HANDLERS: dict[type, Callable[[StudyView, Any], None]] = {
     events.Reported: _reported,
     events.Saved: _saved,
     events.Decided: _decided,
+    events.Reprieved: _reprieved,
     events.Commanded: _commanded,
     events.Paused: _paused,
     events.Woken: _woken,

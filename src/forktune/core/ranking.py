@@ -9,11 +9,16 @@ Direction: TypeAlias = Literal["minimize", "maximize"]
 RankKey: TypeAlias = tuple[bool, float]
 
 
+def as_loss(value: float, direction: Direction) -> float:
+    """The value such that less is better. Applied twice, it gives the value back."""
+    return value if direction == "minimize" else 0.0 - value
+
+
 def rank_key(value: float, direction: Direction) -> RankKey:
     """Sorts the best first, and NaN after everything else."""
     if value != value:
         return (True, 0.0)
-    return (False, value if direction == "minimize" else -value)
+    return (False, as_loss(value, direction))
 
 
 def dominates(
@@ -46,14 +51,20 @@ class Ranking:
     def __len__(self) -> int:
         return len(self._entries)
 
+    def __contains__(self, trial: int) -> bool:
+        return trial in self._by_trial
+
     def __getitem__(self, place: int) -> Standing:
         is_nan, signed, trial, step = self._entries[place]
-        # Negating twice is exact, so the key also gives the value back.
-        return Standing(trial, step, math.nan if is_nan else rank_key(signed, self._direction)[1])
+        return Standing(trial, step, math.nan if is_nan else as_loss(signed, self._direction))
 
     def better_than(self, value: float) -> int:
         """How many trials are strictly better than `value`."""
         return bisect_left(self._entries, rank_key(value, self._direction))
+
+    def ahead_of(self, trial: int) -> int:
+        """How many trials are strictly better than this one, which must be ranked."""
+        return bisect_left(self._entries, self._by_trial[trial][:2])
 
     def place_of(self, trial: int) -> int | None:
         """How many trials stand before this one; None if it is not ranked."""

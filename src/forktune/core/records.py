@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from forktune.core.checks import Scalar
 from forktune.core.decisions import CONTINUE, AnyDecision
 from forktune.core.events import Checkpoint, Forked
+from forktune.core.settings import SchedulerState
 from forktune.core.space import Space
 from forktune.core.states import TrialState
 
@@ -130,8 +131,15 @@ class TrialView:
     start_step: int = 0
     final_values: tuple[float, ...] | None = None
     reason: str | None = None
-    to_finish: bool = False
+    # The step from which it trains on unjudged, to leave the study one complete trial.
+    finishing_from: int | None = None
     refunded: bool = False
+    # When steps are instances, their ids in the order that they were first reported.
+    arrivals: dict[int, None] = field(default_factory=dict)
+    # The reason of a prune that is being held back.
+    delayed_verdict: str | None = None
+    # The scheduler's last state that named this trial.
+    memo: SchedulerState | None = None
 
     @property
     def parent(self) -> int | None:

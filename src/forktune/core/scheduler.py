@@ -91,6 +91,10 @@ class Scheduler(Plugin, ABC):
         """Decide from one snapshot, once every member has paused. Those left out stay paused."""
         raise SchedulerError(f"{type(self).__name__} does not decide for whole populations.")
 
+    def judges(self, study: StudyView, trial: TrialView, step: int) -> bool:
+        """Whether Continue at `step` is a verdict, rather than a step that it does not look at."""
+        return True
+
     def needs_checkpoint(self, study: StudyView, trial: TrialView, step: int) -> bool:
         """Whether it may pause or copy the trial at `step`. Asked before the report is held."""
         return self.pauses or self.forks is not False

@@ -52,9 +52,14 @@ class Limits(Struct, frozen=True, omit_defaults=True):
 NO_LIMITS = Limits()
 
 
-class SchedulerState(Struct, frozen=True):
-    """A scheduler's own memory: JSON `data`, with the `kind` and `version` that can read it."""
+class SchedulerState(Struct, frozen=True, omit_defaults=True):
+    """A scheduler's own memory: JSON `data`, with the `kind` and `version` that can read it.
+
+    One that names a `trial` also stays with that trial, as its `memo`. A scheduler can so keep
+    something for every trial, without storing all of it again at each decision.
+    """
 
     kind: str
     version: int
     data: Any
+    trial: int | None = None

@@ -3,9 +3,9 @@
 import math
 from bisect import bisect_right, insort
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar, cast
 
 from forktune.core.ranking import Direction, Ranking
 from forktune.core.records import Attempt, AttemptId, TrialView
@@ -20,6 +20,16 @@ class Holder(NamedTuple):
     trial: int
     replicate: int
     step: int
+
+
+class Index(Protocol):
+    """A structure that a scheduler derives from the trials, and the view keeps current."""
+
+    def update(self, study: "StudyView", trial: TrialView) -> None:
+        """Reflect the trial as it is now, whatever was known of it before."""
+
+
+IndexT = TypeVar("IndexT", bound=Index)
 
 
 class StudyView:
@@ -52,6 +62,8 @@ class StudyView:
         # The best complete trials: one, or with several objectives the Pareto front.
         self.leaders: list[int] = []
         self.best_pruned: int | None = None
+        # Each with the trials that have changed since it was last read.
+        self._indexes: dict[Hashable, tuple[Index, set[int]]] = {}
         self._levels: list[int] = []
         self._rankings: dict[int, dict[int, Ranking]] = {}
 
@@ -124,6 +136,20 @@ class StudyView:
                 _place(ranking, trial, level, objective_index)
             rankings[objective_index] = ranking
         return rankings[objective_index]
+
+    def index(self, key: Hashable, make: Callable[[], IndexT]) -> IndexT:
+        """The index stored under `key`, updated for just the trials that have changed."""
+        if key not in self._indexes:
+            self._indexes[key] = (make(), set(range(len(self.trials))))
+        index, changed = self._indexes[key]
+        for number in sorted(changed):
+            index.update(self, self.trials[number])
+        changed.clear()
+        return cast(IndexT, index)
+
+    def touch(self, trial: TrialView) -> None:
+        for _, changed in self._indexes.values():
+            changed.add(trial.number)
 
     def rerank(self, trial: TrialView, after: float = -1, through: float = math.inf) -> None:
         """Bring the trial's place up to date at the levels in (`after`, `through`]."""

@@ -1,4 +1,4 @@
-"""How numbers read in reasons and messages."""
+"""How numbers and users' text read in reasons and messages."""
 
 from collections.abc import Iterable
 
@@ -9,6 +9,16 @@ def show(value: object) -> str:
 
 def show_values(values: Iterable[float]) -> str:
     return ", ".join(map(show, values))
+
+
+def printable(text: str) -> str:
+    """Control characters are spelt out, so that no name can move the cursor or recolour."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def at_step(unit: str, step: int) -> str:
+    """How a built-in scheduler's reason begins. `explain` puts its own words in its place."""
+    return f"At {unit} {step}, "
 
 
 def ordinal(place: int) -> str:

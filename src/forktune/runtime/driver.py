@@ -80,6 +80,14 @@ class Driver:
             if locked:
                 self._view_lock.release()
 
+    @contextmanager
+    def history(self) -> Iterator[tuple[StudyView, list[Event]]]:
+        """As `reading`, with the events that the view is the fold of."""
+        with self.reading() as view:
+            with self._log_lock:
+                bodies = self.log.read(0)[: view.position]
+            yield view, [codec.decode(body) for body in bodies]
+
     def submit(
         self, request: Request, limits: Limits = NO_LIMITS, lease: Lease | None = None
     ) -> Any:

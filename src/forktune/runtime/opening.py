@@ -33,9 +33,9 @@ def create_or_reopen(
     log = open_log(storage, name)
     given = _checked(arguments, log.path)
     if scheduler is not None:
-        given["scheduler"] = _instance("scheduler", scheduler, Scheduler).recipe()
+        given["scheduler"] = instance("scheduler", scheduler, Scheduler).recipe()
     if sampler is not None:
-        given["sampler"] = _instance("sampler", sampler, Sampler).recipe()
+        given["sampler"] = instance("sampler", sampler, Sampler).recipe()
     else:
         sampler = (scheduler.default_sampler() if scheduler else None) or RandomSampler()
     defaults: dict[str, Any] = {"scheduler": NopScheduler().recipe(), "sampler": sampler.recipe()}
@@ -110,7 +110,7 @@ def _checkpoints(given: object, database: Path | None) -> str | None:
     return checks.text("checkpoints", str(folder))
 
 
-def _instance(name: str, value: Any, kind: type) -> Any:
+def instance(name: str, value: Any, kind: type) -> Any:
     if isinstance(value, type) and issubclass(value, kind):
         raise InvalidArgumentError(f"{name} must be an instance: write {value.__name__}(...).")
     if not isinstance(value, kind):

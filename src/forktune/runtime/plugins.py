@@ -26,6 +26,9 @@ class _Finder(Generic[P]):
         self._known = {} if passed is None else {repr(passed.recipe()): passed}
         self._last: tuple[Recipe, P] | None = None
 
+    def add(self, plugin: P) -> None:
+        self._known[repr(plugin.recipe())] = plugin
+
     def __call__(self, recipe: Recipe) -> P:
         if self._last is None or self._last[0] is not recipe:
             if repr(recipe) not in self._known:
@@ -36,10 +39,14 @@ class _Finder(Generic[P]):
     def _make(self, recipe: Recipe) -> P:
         if recipe.name not in self._built_ins.__all__:
             raise SchedulerError(
-                f"This study's {self._role} is {recipe.name}, which is not built in. To run the "
-                f"study, pass it again: forktune.Study(..., {self._role}=...)."
+                f"This study's {self._role} is {recipe.name}, which is not built in. To run or "
+                f"verify it, pass it again: forktune.Study(..., {self._role}=...)."
             )
-        made: P = msgspec.convert(recipe.arguments, getattr(self._built_ins, recipe.name))
+        made: P = msgspec.convert(
+            recipe.arguments,
+            getattr(self._built_ins, recipe.name),
+            dec_hook=lambda _, inner: self(msgspec.convert(inner, Recipe)),
+        )
         return made
 
 
@@ -51,12 +58,20 @@ class PluginFinder:
     def scheduler(self, recipe: Recipe) -> Scheduler:
         return self._scheduler(recipe)
 
+    def scheduler_if_known(self, recipe: Recipe) -> Scheduler | None:
+        with suppress(SchedulerError):
+            return self.scheduler(recipe)
+        return None
+
+    def add_scheduler(self, scheduler: Scheduler) -> None:
+        self._scheduler.add(scheduler)
+
     def sampler(self, recipe: Recipe) -> Sampler:
         return self._sampler(recipe)
 
     def check(self, settings: Settings) -> None:
         # A study opens for reading without the user's own classes.
-        with suppress(SchedulerError):
-            self.scheduler(settings.scheduler).check(settings)
+        if scheduler := self.scheduler_if_known(settings.scheduler):
+            scheduler.check(settings)
         with suppress(SchedulerError):
             self.sampler(settings.sampler).check(settings)

@@ -26,32 +26,87 @@ from forktune.core.scheduler import (
 )
 from forktune.core.settings import SchedulerState
 from forktune.core.view import StudyView
+from forktune.schedulers.asha import AshaPruner
+from forktune.schedulers.dispersion import Dispersion
+from forktune.schedulers.freeze_thaw import (
+    DEFAULT_FREEZE_FACTOR,
+    DEFAULT_KAPPA,
+    DEFAULT_MIN_POINTS,
+    FREEZE_THAW_BLOB_KIND,
+    FREEZE_THAW_BLOB_VERSION,
+    FreezeThaw,
+)
+from forktune.schedulers.hyperband import HyperbandPruner, bracket_of, crc32_ieee
+from forktune.schedulers.ladder import (
+    DEFAULT_REDUCTION_FACTOR,
+    MIN_REDUCTION_FACTOR,
+    RungLadder,
+    RungOccupancy,
+    RungTable,
+    is_promotable,
+)
+from forktune.schedulers.median import MedianPruner
 from forktune.schedulers.nop import NopScheduler
+from forktune.schedulers.pasha import Pasha
+from forktune.schedulers.patient import Patient
 from forktune.schedulers.pbt import DEFAULT_BOTTOM_FRACTION, DEFAULT_TOP_FRACTION, Pbt, TieBreak
 from forktune.schedulers.perturb import DEFAULT_PERTURB_DOWN, DEFAULT_PERTURB_UP, Perturb
+from forktune.schedulers.pow3 import MIN_ALPHA, REMAINING_FACTOR, Pow3Fit, fit_pow3
+from forktune.schedulers.promotion import PromotionAsha
+from forktune.schedulers.signed_rank import (
+    DEFAULT_ALPHA,
+    DEFAULT_MIN_PAIRS,
+    WilcoxonReport,
+    wilcoxon_signed_rank,
+    wilcoxon_worse,
+)
+from forktune.schedulers.wilcoxon import WilcoxonPruner
 
 __all__ = [
+    "DEFAULT_ALPHA",
     "DEFAULT_BOTTOM_FRACTION",
+    "DEFAULT_FREEZE_FACTOR",
+    "DEFAULT_KAPPA",
+    "DEFAULT_MIN_PAIRS",
+    "DEFAULT_MIN_POINTS",
     "DEFAULT_PERTURB_DOWN",
     "DEFAULT_PERTURB_UP",
+    "DEFAULT_REDUCTION_FACTOR",
     "DEFAULT_TOP_FRACTION",
+    "FREEZE_THAW_BLOB_KIND",
+    "FREEZE_THAW_BLOB_VERSION",
+    "MIN_ALPHA",
+    "MIN_REDUCTION_FACTOR",
+    "REMAINING_FACTOR",
+    "AshaPruner",
     "Command",
     "Continue",
     "Decision",
+    "Dispersion",
     "FanReportMode",
     "Fork",
+    "FreezeThaw",
     "Fresh",
+    "HyperbandPruner",
+    "MedianPruner",
     "NopScheduler",
+    "Pasha",
+    "Patient",
     "Pause",
     "Pbt",
     "Perturb",
     "PopulationDecision",
     "PopulationReport",
     "PopulationReportMode",
+    "Pow3Fit",
+    "PromotionAsha",
     "Prune",
     "Restart",
     "RestartMode",
     "Resume",
+    "RungLadder",
+    "RungOccupancy",
+    "RungTable",
     "Scheduler",
     "SchedulerState",
     "ScriptedSchedulerCapability",
@@ -61,4 +116,12 @@ __all__ = [
     "StudyView",
     "TieBreak",
     "TrialView",
+    "WilcoxonPruner",
+    "WilcoxonReport",
+    "bracket_of",
+    "crc32_ieee",
+    "fit_pow3",
+    "is_promotable",
+    "wilcoxon_signed_rank",
+    "wilcoxon_worse",
 ]

@@ -15,7 +15,7 @@ from forktune.core.scheduler import PopulationDecision, PopulationReport, Popula
 from forktune.core.settings import Settings
 from forktune.core.space import Numeric
 from forktune.core.view import StudyView
-from forktune.core.wording import ordinal, show
+from forktune.core.wording import at_step, ordinal, show
 from forktune.schedulers.base import BuiltInScheduler
 from forktune.schedulers.perturb import Perturb
 
@@ -107,7 +107,7 @@ class Pbt(BuiltInScheduler):
         if not (crossed := self._crossed(study, trial, step)):
             return CONTINUE
         if self.sync:
-            return Pause(f"At {study.unit} {step} it waits for the rest of the population.")
+            return Pause(f"{at_step(study.unit, step)}it waits for the rest of the population.")
         return self._exploit(study, trial, step, crossed[-1])
 
     def on_population_report(
@@ -125,6 +125,9 @@ class Pbt(BuiltInScheduler):
 
     def population_report_mode(self) -> PopulationReportMode:
         return PopulationReportMode.SYNCHRONOUS if self.sync else PopulationReportMode.UNSUPPORTED
+
+    def judges(self, study: StudyView, trial: TrialView, step: int) -> bool:
+        return bool(self._crossed(study, trial, step))
 
     def needs_checkpoint(self, study: StudyView, trial: TrialView, step: int) -> bool:
         return (self.sync or self._copies_weights) and bool(self._crossed(study, trial, step))
@@ -166,7 +169,7 @@ class Pbt(BuiltInScheduler):
             return CONTINUE
         mutation, changes = self._explore(study.trials[donor.trial], rng)
         reason = (
-            f"At {study.unit} {step}, trial {trial.number}'s {show(value)} ranked "
+            f"{at_step(study.unit, step)}trial {trial.number}'s {show(value)} ranked "
             f"{ordinal(ahead + 1)} of {size}, in the worst {bottom}. The donor is trial "
             f"{donor.trial} ({show(donor.value)}), from the best {top}; {changes}."
         )

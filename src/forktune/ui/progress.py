@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
+from forktune.core.wording import printable
 from forktune.runtime.process import Streams
 from forktune.runtime.run import Run
 from forktune.runtime.summary import RunSummary
 from forktune.ui.status import Status
-from forktune.ui.text import printable
 
 _SECONDS_BETWEEN_LINES = 5.0
 

@@ -8,9 +8,9 @@ from forktune.core.records import TrialView
 from forktune.core.scheduler import PopulationReportMode
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.core.wording import show_values
+from forktune.core.wording import printable, show_values
 from forktune.runtime.run import Run
-from forktune.ui.text import params_text, printable, tally_text
+from forktune.ui.text import params_text, tally_text
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,13 @@ from rich.cells import cell_len
 
 from forktune.core import results
 from forktune.core.records import TrialView
+from forktune.core.scheduler import Scheduler
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.core.wording import show_values
+from forktune.core.wording import printable, show, show_values
+from forktune.schedulers.rungs import RungScheduler
 from forktune.ui.status import best_text
-from forktune.ui.text import params_text, printable, short, tally_text
+from forktune.ui.text import params_text, short, tally_text
 
 _MOST_PARAMETER_COLUMNS = 8
 
@@ -35,7 +37,7 @@ def schedule_lines(schedule: Sequence[tuple[int, Mapping[str, object]]], unit: s
     return aligned([[f"from {printable(unit)}", *map(printable, names)], *rows])
 
 
-def study_lines(view: StudyView) -> list[str]:
+def study_lines(view: StudyView, scheduler: Scheduler | None) -> list[str]:
     horizon = f" to {view.unit} {view.horizon}" if view.horizon else ""
     title = f"{view.name}: {', '.join(view.directions)}{horizon}, {view.settings.scheduler.name}"
     lines = [printable(title), f"{best_text(view)}; {tally_text(view)}"]
@@ -52,10 +54,21 @@ def study_lines(view: StudyView) -> list[str]:
         mark = "*" if trial.number in leaders else ""
         rows.append([mark, *_trial_cells(view, trial), *params, _note(trial)])
     lines += ["", *aligned(rows)]
+    lines += _rung_lines(view, scheduler)
     if best and best.origin:
         schedule = schedule_lines(results.schedule(view, best), view.unit)
         lines += ["", f"The schedule that trained trial {best.number}:", *schedule]
     return lines
+
+
+def _rung_lines(view: StudyView, scheduler: Scheduler | None) -> list[str]:
+    if not isinstance(scheduler, RungScheduler) or not (rungs := scheduler.rung_table(view).rungs):
+        return []
+    rows = (
+        [str(rung.resource), str(len(rung.values)), show(rung.values[0]), show(rung.values[-1])]
+        for rung in rungs
+    )
+    return ["", *aligned([[f"rung at {printable(view.unit)}", "trials", "best", "worst"], *rows])]
 
 
 def _trial_cells(view: StudyView, trial: TrialView) -> list[str]:

@@ -3,12 +3,7 @@
 from collections.abc import Mapping
 
 from forktune.core.view import StudyView
-from forktune.core.wording import count
-
-
-def printable(text: str) -> str:
-    """Control characters are spelt out, so that no name can move the cursor or recolour."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+from forktune.core.wording import count, printable
 
 
 def short(value: object) -> str:

@@ -7,9 +7,12 @@ same outcome.
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from forktune.core import requests
 from forktune.core.engine import claims, endings, params, reports, retention, setup
 from forktune.core.engine.turn import Plugins, Turn
+from forktune.core.events import Planned
 from forktune.core.requests import Request
 
 __all__ = ["Plugins", "Turn", "handle"]
@@ -35,6 +38,15 @@ def handle(turn: Turn, request: Request) -> Any:
 
     If it raises, the events must not be stored; and if there are any, the view is spoilt.
     """
+    # The log must show the bound that a fork met, or the decision could not be replayed.
+    if turn.limits.max_forks != turn.view.plan.max_forks and _may_fork(request):
+        turn.emit(Planned(replace(turn.view.plan, max_forks=turn.limits.max_forks)))
     reply = _HANDLERS[type(request)](turn, request)
     turn.keep_scheduler_state()
     return reply
+
+
+def _may_fork(request: Request) -> bool:
+    if isinstance(request, requests.Release):
+        return request.counts
+    return isinstance(request, requests.Claim | requests.Report | requests.Finish | requests.Fail)

@@ -7,12 +7,13 @@ from forktune.core.decisions import (
     Continue,
     Pause,
     Prune,
+    Reprieve,
     Resume,
     Spawn,
 )
 from forktune.core.engine import forks
 from forktune.core.engine.turn import HOW_TO_SAVE, Turn, blame
-from forktune.core.events import Commanded, Decided, Ended, Paused, Woken
+from forktune.core.events import Commanded, Decided, Ended, Paused, Reprieved, Woken
 from forktune.core.records import TrialView
 from forktune.core.results import freeze
 from forktune.core.scheduler import Scheduler
@@ -25,7 +26,10 @@ def carry_out(turn: Turn, trial: TrialView, step: int, decision: object) -> AnyD
         wanted = "Continue(), Prune, Pause, Fork or Restart"
         raise blame(turn.scheduler, f"decided {decision!r}, which is not {wanted}.")
     if isinstance(decision, Continue):
-        return decision
+        verdict = decision.verdict if isinstance(decision, Reprieve) else None
+        if verdict != trial.delayed_verdict:
+            turn.emit(Reprieved(trial.number, step, verdict))
+        return CONTINUE
     if isinstance(decision, Pause):
         return _pause(turn, trial, step, decision)
     if isinstance(decision, Prune):
@@ -63,7 +67,11 @@ def obey(turn: Turn, command: object) -> None:
         if trial.state is TrialState.PAUSED:
             turn.emit(Commanded(command))
             turn.emit(Woken(trial.number, command.reason))
-    elif not trial.state.finished:
+    elif trial.state.finished:
+        return
+    elif trial.last_step is not None and turn.view.is_final(trial, trial.last_step):
+        turn.emit(Commanded(command, overruled="It has made its final report."))
+    else:
         turn.emit(Commanded(command))
         prune(turn, trial, command.reason)
 

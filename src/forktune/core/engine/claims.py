@@ -15,6 +15,7 @@ from forktune.core.view import StudyView
 def claim(turn: Turn, request: Claim) -> Assignment | Wait | Done:
     view = turn.view
     if request.token not in view.claims:
+        turn.consult(lambda scheduler: None)  # A state that it cannot read must start nothing.
         if turn.limits.halt:
             return Done("halt")
         if turn.budget_spent():
@@ -41,14 +42,19 @@ def starting_point(
 
 def _next_trial(turn: Turn) -> TrialView | None:
     view = turn.view
-    if trial := _queued(view) or _promoted(turn):
+    if trial := _queued(view) or promote(turn):
         return trial
     if _has_room(turn):
         if view.enqueued:
             return view.trials[next(iter(view.enqueued))]
         turn.emit(Created(len(view.trials)))
         return view.trials[-1]
-    if view.open_attempts or not view.by_state[TrialState.PAUSED]:
+    return break_standstill(turn)
+
+
+def break_standstill(turn: Turn) -> TrialView | None:
+    """What to wake when only paused trials are left."""
+    if turn.view.open_attempts or not turn.view.by_state[TrialState.PAUSED]:
         return None
     return _past_the_barrier(turn) or _finisher(turn)
 
@@ -62,7 +68,8 @@ def _queued(view: StudyView) -> TrialView | None:
     return view.trials[next(iter(queue))] if queue else None
 
 
-def _promoted(turn: Turn) -> TrialView | None:
+def promote(turn: Turn) -> TrialView | None:
+    """What the scheduler would have a free worker do."""
     for command in turn.consult(lambda scheduler: list(scheduler.resume_candidates(turn.view))):
         actions.obey(turn, command)
         if trial := _queued(turn.view):

@@ -25,22 +25,16 @@ def report(turn: Turn, request: Report) -> AnyDecision | SaveFirst:
 
     final = view.is_final(trial, step)
     halt = None if final else _halt(turn, attempt.charge_for(step))
-    judged = not (final or trial.to_finish or _is_repeat(turn, replica, step))
     if request.can_save and not request.checkpoint:
         if final or halt or not replica.checkpoints:
             return SaveFirst()
         if turn.consult(lambda scheduler: scheduler.needs_checkpoint(view, trial, step)):
             return SaveFirst()
 
-    values = request.values
-    turn.emit(
-        Reported(
-            trial.number, step, values, request.metrics, request.checkpoint, attempt.id.replicate
-        )
+    values, replicate = request.values, attempt.id.replicate
+    record(
+        turn, Reported(trial.number, step, values, request.metrics, request.checkpoint, replicate)
     )
-    if judged:
-        decision = turn.consult(lambda scheduler: scheduler.on_report(view, trial, step, values))
-        actions.carry_out(turn, trial, step, decision)
     if halt and attempt.open:
         turn.emit(
             Released(
@@ -51,6 +45,19 @@ def report(turn: Turn, request: Report) -> AnyDecision | SaveFirst:
             )
         )
     return attempt.decision
+
+
+def record(turn: Turn, event: Reported) -> bool:
+    """Add the report, have it judged unless it is final or a repeat, and say whether it was."""
+    view, step, values = turn.view, event.step, event.values
+    trial = view.trials[event.trial]
+    repeat = _is_repeat(turn, trial.replicas[event.replicate], step)
+    judged = trial.finishing_from is None and not (repeat or view.is_final(trial, step))
+    turn.emit(event)
+    if judged:
+        decision = turn.consult(lambda scheduler: scheduler.on_report(view, trial, step, values))
+        actions.carry_out(turn, trial, step, decision)
+    return judged
 
 
 def _is_duplicate(replica: Replica, attempt: Attempt, request: Report) -> bool:

@@ -1,0 +1,1 @@
+"""Questions about a stored study, answered from its log alone."""

@@ -1,0 +1,132 @@
+"""One trial's story, told from the log."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from forktune.core import events, results
+from forktune.core.decisions import Fork, Pause, Restart, ShrinkPerturb
+from forktune.core.events import Checkpoint, Event
+from forktune.core.records import TrialView
+from forktune.core.states import TrialState
+from forktune.core.view import StudyView
+from forktune.core.wording import at_step, count, printable, show, show_values
+
+_FIRST_TURNS, _LAST_TURNS = 2, 4
+
+
+def explain(
+    view: StudyView, log: Sequence[Event], trial: TrialView, locate: Callable[[Checkpoint], str]
+) -> str:
+    own = [event for event in log if getattr(event, "trial", None) == trial.number]
+    turns = list(_turns(view, own))
+    if (skipped := len(turns) - _FIRST_TURNS - _LAST_TURNS) > 1:
+        turns[_FIRST_TURNS:-_LAST_TURNS] = [f"({skipped} more pauses, resumes or other turns.)"]
+    lines = [
+        _headline(view, trial),
+        *_beginning(view, trial, own[0], locate),
+        *turns,
+        *_ending(view, trial),
+        *_offspring(view, trial),
+    ]
+    return "\n".join(map(printable, lines))
+
+
+def _headline(view: StudyView, trial: TrialView) -> str:
+    values = view.score(trial)
+    score = f", with {show_values(values)}" if values else ""
+    if len(view.directions) > 1:
+        standing = ", on the Pareto front" if trial.number in view.leaders else ""
+    else:
+        standing = ", the best of the study" if results.best(view) is trial else ""
+    state = "has failed" if trial.state is TrialState.FAILED else f"is {trial.state}"
+    return f"Trial {trial.number} {state}{score}{standing}."
+
+
+def _beginning(
+    view: StudyView, trial: TrialView, first: Event, locate: Callable[[Checkpoint], str]
+) -> Iterator[str]:
+    if (origin := trial.origin) is None:
+        how = "Enqueued" if isinstance(first, events.Enqueued) else "Sampled"
+        params = ", ".join(f"{name}={show(value)}" for name, value in trial.params.items())
+        yield f"{how} with {params or 'no parameters'}."
+        return
+    donor = view.trials[origin.parent]
+    refs = " and ".join(map(locate, origin.checkpoints))
+    source = f"from its checkpoint {refs}" if refs else "with no checkpoint, to start from 0"
+    if isinstance(mode := origin.restart, ShrinkPerturb):
+        source += f", shrunk by {mode.shrink:g} with noise {mode.noise:g}"
+    yield f"Forked from trial {donor.number} at {view.unit} {origin.parent_step}, {source}."
+    yield f"Why: {origin.reason}"
+    changes = [
+        f"{name} {show(donor.params[name])} -> {show(value)}"
+        if value != donor.params[name]
+        else f"{name} {show(value)} (kept)"
+        for name, value in trial.params.items()
+        if name in donor.params
+    ]
+    yield f"Parameters: {', '.join(changes) or 'none'}."
+
+
+def _turns(view: StudyView, own: Sequence[Event]) -> Iterator[str]:
+    """What happened between its start and its end."""
+    step, attempts, unpaused = 0, 0, False
+    woken: str | None = None
+    for event in own:
+        match event:
+            case events.Reported():
+                step = event.step
+            case events.Started():
+                step, attempts = event.start_step, attempts + 1
+                if attempts > 1:
+                    yield _line(view, "Resumed", step, woken)
+                woken = None
+            case events.Woken():
+                woken = event.reason
+            case events.Paused():
+                yield _line(view, "Paused", step, event.reason)
+            case events.Released():
+                yield _line(
+                    view, "Lost" if event.cause == "lost" else "Stopped", step, event.reason
+                )
+            case events.Reprieved(verdict=str(verdict)):
+                yield _line(view, "Spared while it improved", step, verdict)
+            case events.Decided(decision=Fork() | Restart(), overruled=str(why)):
+                yield _line(view, "Not forked", step, why)
+            case events.Decided(decision=Pause(else_prune=False), overruled=str(why)) if (
+                not unpaused
+            ):
+                unpaused = True
+                yield _line(view, "Not paused", step, why)
+            case events.Decided(decision=Fork(replace=False) | Restart(replace=False) as fork):
+                yield _line(view, "Trained on beside a new fork", step, fork.reason)
+    if woken:
+        yield f"Waiting for a worker: {woken}"
+
+
+def _ending(view: StudyView, trial: TrialView) -> Iterator[str]:
+    step = trial.start_step if trial.last_step is None else trial.last_step
+    if trial.state is TrialState.COMPLETE:
+        trained = count(len(trial.curve), "report")
+        if not trial.curve:
+            yield "Completed by returning its value."
+        elif view.settings.ordered:
+            yield f"Completed at {view.unit} {step}, after {trained}."
+        else:
+            yield f"Completed after {trained}."
+    elif trial.state.finished:
+        # The traceback stays in `reason`.
+        summary, *hints = (trial.reason or "").partition("\nTraceback")[0].split("\n")
+        yield _line(view, trial.state.capitalize(), step, summary)
+        yield from filter(None, hints[:3])
+
+
+def _offspring(view: StudyView, trial: TrialView) -> Iterator[str]:
+    origins = (view.trials[child].origin for child in trial.children)
+    listed = [f"{o.trial} (at {view.unit} {o.parent_step})" for o in origins if o]
+    if listed:
+        more = f" and {len(listed) - 8} more" if len(listed) > 8 else ""
+        yield f"Donor to trial {', '.join(listed[:8])}{more}."
+
+
+def _line(view: StudyView, what: str, step: int, reason: str | None) -> str:
+    tail = f": {reason.removeprefix(at_step(view.unit, step))}" if reason else "."
+    return f"{what} at {view.unit} {step}{tail}"

@@ -1,0 +1,109 @@
+"""Replaying a log through the engine, to check that its schedulers still decide the same."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from forktune.core import events
+from forktune.core.decisions import Fork, Restart, Spawn
+from forktune.core.engine import Plugins, Turn, actions, claims, reports
+from forktune.core.errors import VerificationError
+from forktune.core.events import Event
+from forktune.core.fold import apply
+from forktune.core.states import TrialState
+from forktune.core.view import StudyView
+
+# What only a scheduler's answer can bring about. Everything else is a fact, and taken as given.
+_CONSEQUENCES = (
+    events.Decided,
+    events.Reprieved,
+    events.Commanded,
+    events.Forked,
+    events.Paused,
+    events.Woken,
+)
+# A later version may word its reasons differently, and still decide the same.
+_WORDING = frozenset({"reason", "overruled", "verdict"})
+
+
+def verify(log: Sequence[Event], plugins: Plugins) -> int:
+    """How many decisions were replayed. Raises at the first that differs."""
+    view, checked = StudyView(), 0
+    # A free worker asks the scheduler once, before it is given a new trial.
+    asked_for_work = False
+    while (start := view.position) < len(log):
+        event = log[start]
+        turn = Turn(view, plugins, view.plan)
+        if isinstance(event, events.Reported):
+            checked += reports.record(turn, event)
+        elif isinstance(event, events.Ended) and not _is_consequence(event):
+            actions.end(turn, event)
+        elif isinstance(event, events.Commanded | events.Created) and not asked_for_work:
+            claims.promote(turn)
+            checked += bool(turn.events)
+        elif _is_consequence(event):
+            claims.break_standstill(turn)
+            checked += 1
+        asked_for_work = bool(turn.events) and isinstance(turn.events[0], events.Commanded)
+        asked_for_work &= isinstance(log[min(view.position, len(log) - 1)], events.Created)
+
+        for position, replayed in enumerate(turn.events, start):
+            recorded = log[position] if position < len(log) else None
+            if recorded is not replayed and _substance(recorded) != _substance(replayed):
+                raise _difference(view, position, recorded, replayed)
+        if not turn.events:
+            if _is_consequence(event):
+                raise _difference(view, start, event, None)
+            apply(view, event)
+    return checked
+
+
+def _is_consequence(event: Event | None) -> bool:
+    if isinstance(event, events.Ended):
+        return event.state is TrialState.PRUNED
+    return isinstance(event, _CONSEQUENCES)
+
+
+def _substance(event: Event | None) -> str:
+    def strip(value: Any) -> Any:
+        if not isinstance(value, msgspec.Struct):
+            return value
+        fields = msgspec.structs.asdict(value).items()
+        return type(value), [
+            bool(item) if name in _WORDING else strip(item) for name, item in fields
+        ]
+
+    # As text, which takes NaN for itself.
+    return repr(strip(event))
+
+
+def _difference(
+    view: StudyView, position: int, recorded: Event | None, replayed: Event | None
+) -> VerificationError:
+    subject = recorded if _is_consequence(recorded) else replayed
+    named = subject.command if isinstance(subject, events.Commanded) else subject
+    trial, step = getattr(named, "trial", None), getattr(subject, "step", None)
+    about = "" if trial is None else f" about trial {trial}"
+    when = "" if step is None else f" at {view.unit} {step}"
+    return VerificationError(
+        f"The decision{about}{when} differs (event {position}).\n"
+        f"The log has: {_describe(recorded)}\n"
+        f"{view.settings.scheduler.name} now gives: {_describe(replayed)}\n"
+        "Either the log was edited, or the scheduler has changed or is not deterministic."
+    )
+
+
+def _describe(event: Event | None) -> str:
+    if not _is_consequence(event):
+        return "no action."
+    if isinstance(event, events.Reprieved):
+        return f"a prune held back. {event.verdict}" if event.verdict else "no prune to hold back."
+    if not isinstance(event, events.Decided | events.Commanded):
+        return repr(event)
+    answer = event.decision if isinstance(event, events.Decided) else event.command
+    answer = answer.fork if isinstance(answer, Spawn) else answer
+    what = type(answer).__name__
+    if isinstance(answer, Fork | Restart):
+        what += f" of trial {answer.parent} with {answer.mutation}"
+    return f"{what}. {answer.reason}" + (f" Refused: {event.overruled}" if event.overruled else "")

@@ -1,0 +1,191 @@
+"""Freeze-thaw: pause many trials, extrapolate their curves, and resume the promising few."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
+
+from forktune.core import checks
+from forktune.core.decisions import CONTINUE, Command, Decision, Pause, Resume
+from forktune.core.errors import SchedulerError
+from forktune.core.ranking import Ranking, as_loss
+from forktune.core.records import TrialView
+from forktune.core.results import FrozenTrial
+from forktune.core.scheduler import ScriptedSchedulerCapability
+from forktune.core.settings import SchedulerState, Settings
+from forktune.core.states import TrialState
+from forktune.core.view import StudyView
+from forktune.core.wording import at_step, ordinal, show
+from forktune.schedulers.base import BuiltInScheduler
+from forktune.schedulers.hyperband import crc32_ieee
+from forktune.schedulers.ladder import checked_factor, is_promotable, quota
+from forktune.schedulers.pow3 import fit_pow3
+
+DEFAULT_FREEZE_FACTOR = 2
+DEFAULT_KAPPA = 1.0
+DEFAULT_MIN_POINTS = 4
+FREEZE_THAW_BLOB_KIND = "freeze-thaw"
+FREEZE_THAW_BLOB_VERSION = 1
+
+
+@dataclass(frozen=True)
+class FreezeThaw(BuiltInScheduler):
+    """Pauses the trials whose curves promise least, and resumes them if the field falls behind.
+
+    From `min_points` reports on, a trial's promise is the asymptote of `fit_pow3`, bettered by
+    `kappa` times its `sigma`; or its last value, if the fit is not trusted. The field is every such
+    trial that has not failed. Of n, the best max(1, floor(n/`freeze_factor`)) train on, and so do
+    ties; NaN never does. A free worker first resumes the best paused trial among them. A trial
+    without a checkpoint runs on.
+
+    Its state stores each trial's fit with the trial, so that reopening need not fit them again.
+
+    After Swersky et al., "Freeze-Thaw Bayesian Optimization", 2014, with a power law in place of
+    their Gaussian process.
+
+    >>> import forktune as ft
+    >>> study = ft.Study("thaw", storage=":memory:", scheduler=ft.FreezeThaw())
+    >>> def stops(curve):
+    ...     trial = study.ask()
+    ...     return [trial.report(curve(step), step, state=0).stops for step in (1, 2, 3, 4)][-1]
+    >>> stops(lambda t: 0.1 + 2 / t), stops(lambda t: 0.3 + 0.1 / t)  # The slow starter wins.
+    (False, True)
+    """
+
+    _: KW_ONLY
+    freeze_factor: int = DEFAULT_FREEZE_FACTOR
+    kappa: float = DEFAULT_KAPPA
+    min_points: int = DEFAULT_MIN_POINTS
+
+    pauses = True
+    _state = SchedulerState(FREEZE_THAW_BLOB_KIND, FREEZE_THAW_BLOB_VERSION, None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(
+            freeze_factor=checked_factor("freeze_factor", self.freeze_factor),
+            kappa=checks.finite("kappa", self.kappa, minimum=0),
+            min_points=checks.whole("min_points", self.min_points, minimum=3),
+        )
+
+    def check(self, settings: Settings) -> None:
+        super().check(settings)
+        self._require_rising_steps(settings)
+
+    def judges(self, study: StudyView, trial: TrialView, step: int) -> bool:
+        return len(trial.curve) >= self.min_points
+
+    def on_report(
+        self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
+    ) -> Decision:
+        if not self.judges(study, trial, step):
+            return CONTINUE
+        field = self._remember(study, trial.number)
+        return (
+            CONTINUE if field.passes(trial.number) else Pause(field.standing(study, trial.number))
+        )
+
+    def on_trial_end(self, study: StudyView, trial: FrozenTrial) -> list[Command]:
+        self._remember(study, trial.number)
+        return []
+
+    def resume_candidates(self, study: StudyView) -> list[Command]:
+        field = self._field(study)
+        if field.paused and field.passes(best := field.paused[0].trial):
+            return [Resume(best, field.standing(study, best))]
+        return []
+
+    def needs_checkpoint(self, study: StudyView, trial: TrialView, step: int) -> bool:
+        return len(trial.curve) + 1 >= self.min_points
+
+    def scripted_capability(self) -> ScriptedSchedulerCapability:
+        return ScriptedSchedulerCapability.STATEFUL
+
+    def state(self) -> SchedulerState:
+        return self._state
+
+    def restore_state(self, state: SchedulerState) -> None:
+        if state.kind != FREEZE_THAW_BLOB_KIND:
+            raise SchedulerError(
+                f"The stored scheduler state is of kind {state.kind!r}, but FreezeThaw reads "
+                f"{FREEZE_THAW_BLOB_KIND!r}. Run the study with the scheduler that stored it."
+            )
+        if state.version > FREEZE_THAW_BLOB_VERSION:
+            raise SchedulerError(
+                f"The stored FreezeThaw state has version {state.version}, but this forktune "
+                f"reads version {FREEZE_THAW_BLOB_VERSION}. Upgrade forktune."
+            )
+        self._set(_state=state)
+
+    def _field(self, study: StudyView) -> "_Field":
+        return study.index(self, lambda: _Field(self))
+
+    def _remember(self, study: StudyView, trial: int) -> "_Field":
+        field = self._field(study)
+        if outlook := field.outlooks.get(trial):
+            kind, version = FREEZE_THAW_BLOB_KIND, FREEZE_THAW_BLOB_VERSION
+            self._set(_state=SchedulerState(kind, version, outlook._asdict(), trial))
+        return field
+
+
+class _Outlook(NamedTuple):
+    """Where a curve of losses is heading. `checksum` says which curve."""
+
+    checksum: int
+    loss: float
+    sigma: float
+    trusted: bool
+
+
+class _Field:
+    def __init__(self, scheduler: FreezeThaw) -> None:
+        self._scheduler = scheduler
+        self.outlooks: dict[int, _Outlook] = {}
+        self.ranking = Ranking("minimize")
+        self.paused = Ranking("minimize")
+
+    def update(self, study: StudyView, trial: TrialView) -> None:
+        self.paused.discard(trial.number)
+        if trial.state is TrialState.FAILED:
+            self.ranking.discard(trial.number)
+        elif len(trial.curve) >= self._scheduler.min_points:
+            self.outlooks[trial.number] = self._outlook(study, trial)
+            place = (trial.number, trial.curve.steps[-1], self._promise(trial.number))
+            self.ranking.put(*place)
+            if trial.state is TrialState.PAUSED:
+                self.paused.put(*place)
+
+    def passes(self, trial: int) -> bool:
+        return is_promotable(self._promise(trial), self.ranking, self._scheduler.freeze_factor)
+
+    def standing(self, study: StudyView, trial: int) -> str:
+        direction, size = study.directions[self._scheduler.objective_index], len(self.ranking)
+        kept = quota(size, self._scheduler.freeze_factor)
+        promise, bar = self._promise(trial), self.ranking[kept - 1].value
+        place = ordinal(self.ranking.ahead_of(trial) + 1)
+        what = "optimistic asymptote" if self.outlooks[trial].trusted else "last value"
+        return (
+            f"{at_step(study.unit, study.trials[trial].curve.steps[-1])}its {what} of "
+            f"{show(as_loss(promise, direction))} ranked {place} of {size}, and the best {kept} "
+            f"may train ({show(as_loss(bar, direction))} or better)."
+        )
+
+    def _promise(self, trial: int) -> float:
+        outlook = self.outlooks[trial]
+        return outlook.loss - self._scheduler.kappa * outlook.sigma
+
+    def _outlook(self, study: StudyView, trial: TrialView) -> _Outlook:
+        index, curve = self._scheduler.objective_index, trial.curve
+        losses = [as_loss(values[index], study.directions[index]) for values in curve.values]
+        points = [(step, loss) for step, loss in zip(curve.steps, losses, strict=True) if step]
+        checksum = crc32_ieee(repr(points).encode())
+        for known in (self.outlooks.get(trial.number), _stored_outlook(trial.memo)):
+            if known and known.checksum == checksum:
+                return known
+        if (fit := fit_pow3(points)) and fit.trusted:
+            return _Outlook(checksum, fit.c, fit.sigma, trusted=True)
+        return _Outlook(checksum, losses[-1], 0.0, trusted=False)
+
+
+def _stored_outlook(memo: SchedulerState | None) -> _Outlook | None:
+    if memo and (memo.kind, memo.version) == (FREEZE_THAW_BLOB_KIND, FREEZE_THAW_BLOB_VERSION):
+        return _Outlook(**memo.data)
+    return None

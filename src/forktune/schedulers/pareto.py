@@ -1,0 +1,102 @@
+"""Trials ordered by Pareto front, then by crowding.
+
+Deb et al., "A Fast and Elitist Multiobjective Genetic Algorithm: NSGA-II", 2002.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+# Leaves room to subtract any two values.
+_LARGEST = np.finfo(float).max / 4
+
+
+class _Front(NamedTuple):
+    trials: Array
+    losses: Array
+
+
+class ParetoOrder:
+    """Fronts of losses, kept up to date by insertion. A point with a NaN is behind them all."""
+
+    def __init__(self) -> None:
+        self._losses: dict[int, tuple[float, ...]] = {}
+        self._fronts: list[_Front] = []
+        self._pending: list[int] = []
+
+    def put(self, trial: int, losses: tuple[float, ...]) -> None:
+        self.discard(trial)
+        if not any(map(math.isnan, losses)):
+            self._losses[trial] = losses
+            self._pending.append(trial)
+
+    def discard(self, trial: int) -> None:
+        if self._losses.pop(trial, None) is not None:
+            self._fronts, self._pending = [], list(self._losses)
+
+    def ahead_of(self, trial: int) -> int:
+        """How many trials are on a better front, or on its own and less crowded."""
+        if trial not in self._losses:
+            return len(self._losses)
+        self._settle()
+        depth = self._depth(np.array(self._losses[trial]))
+        front = self._fronts[depth]
+        room = _crowding_distances(front.losses)
+        less_crowded = int((room > room[front.trials == trial]).sum())
+        return sum(len(better.trials) for better in self._fronts[:depth]) + less_crowded
+
+    def fronts(self) -> Iterator[list[int]]:
+        """The trials of each front, the best first."""
+        self._settle()
+        for front in self._fronts:
+            yield front.trials.tolist()
+
+    def _settle(self) -> None:
+        # In this order no point dominates an earlier one, so a whole study goes in cheaply.
+        for trial in sorted(self._pending, key=self._losses.__getitem__):
+            self._insert(_Front(np.array([trial]), np.array([self._losses[trial]])))
+        self._pending = []
+
+    def _depth(self, point: Array) -> int:
+        """The first front on which nothing dominates `point`."""
+        return bisect_left(
+            self._fronts, True, key=lambda front: not _dominates(front.losses, point).any()
+        )
+
+    def _insert(self, arriving: _Front) -> None:
+        """Those that the arrivals dominate drop one front, where they are the arrivals."""
+        for depth in range(self._depth(arriving.losses[0]), len(self._fronts)):
+            trials, losses = self._fronts[depth]
+            beaten = _dominates(arriving.losses[:, None], losses).any(axis=0)
+            self._fronts[depth] = _Front(
+                np.concatenate([trials[~beaten], arriving.trials]),
+                np.concatenate([losses[~beaten], arriving.losses]),
+            )
+            if not beaten.any():
+                return
+            arriving = _Front(trials[beaten], losses[beaten])
+            if beaten.all():
+                self._fronts.insert(depth + 1, arriving)
+                return
+        self._fronts.append(arriving)
+
+
+def _dominates(first: Array, second: Array) -> Array:
+    return np.asarray((first <= second).all(axis=-1) & (first < second).any(axis=-1))
+
+
+def _crowding_distances(losses: Array) -> Array:
+    """The gap between a point's neighbours, summed over objectives. Equal points share one."""
+    distances = np.zeros(len(losses))
+    for column in np.clip(losses, -_LARGEST, _LARGEST).T:
+        values, place = np.unique(column, return_inverse=True)
+        if len(values) > 1:
+            gaps = (values[2:] - values[:-2]) / (values[-1] - values[0])
+            distances += np.concatenate([[np.inf], gaps, [np.inf]])[place]
+    return distances

@@ -1,0 +1,159 @@
+"""Patience around another scheduler."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from forktune.core import checks
+from forktune.core.decisions import Command, Continue, Decision, Pause, Prune, Reprieve
+from forktune.core.ranking import rank_key
+from forktune.core.records import TrialView
+from forktune.core.results import FrozenTrial
+from forktune.core.sampler import Sampler
+from forktune.core.scheduler import (
+    FanReportMode,
+    PopulationDecision,
+    PopulationReport,
+    PopulationReportMode,
+    Scheduler,
+    ScriptedSchedulerCapability,
+)
+from forktune.core.settings import SchedulerState, Settings
+from forktune.core.view import StudyView
+from forktune.core.wording import at_step, count, show
+from forktune.schedulers.base import BuiltInScheduler
+
+
+@dataclass(frozen=True)
+class Patient(BuiltInScheduler):
+    """Holds back `inner`'s prunes for as long as a trial improves.
+
+    A trial has stopped improving when none of its last `patience` reports beats its best before
+    them by more than `min_delta`. So a flat curve has stopped, and NaN never improves. A prune that
+    was held back applies once the trial stops, unless `inner` has judged it again and let it pass.
+    Pauses, forks and all other hooks are `inner`'s, as is the objective unless one is given.
+
+    >>> import forktune as ft
+    >>> study = ft.Study("patient", storage=":memory:", scheduler=ft.Patient(ft.AshaPruner(5), 2))
+    >>> _ = study.ask().report(0.1, 5)
+    >>> slow = study.ask()
+    >>> [slow.report(1.0, step).stops for step in (5, 6, 7)]
+    [False, False, True]
+    """
+
+    inner: Scheduler
+    patience: int
+    _: KW_ONLY
+    min_delta: float = 0.0
+    objective_index: int = None  # type: ignore[assignment]  # None takes the inner's.
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.inner, Scheduler):
+            raise checks.refuse("inner", "a scheduler, such as MedianPruner()", self.inner)
+        if self.objective_index is None:
+            self._set(objective_index=self.inner.objective_index)
+        super().__post_init__()
+        self._set(
+            patience=checks.whole("patience", self.patience, minimum=0),
+            min_delta=checks.finite("min_delta", self.min_delta, minimum=0),
+            forks=self.inner.forks,
+            pauses=self.inner.pauses,
+        )
+
+    def on_report(
+        self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
+    ) -> Decision:
+        return self._temper(study, trial, step, self.inner.on_report(study, trial, step, values))
+
+    def on_population_report(
+        self, study: StudyView, reports: Sequence[PopulationReport]
+    ) -> list[PopulationDecision]:
+        steps = {report.trial.number: report.step for report in reports}
+        return [
+            PopulationDecision(
+                each.trial,
+                self._temper(study, study.trials[each.trial], steps[each.trial], each.decision),
+            )
+            for each in self.inner.on_population_report(study, reports)
+        ]
+
+    def _temper(
+        self, study: StudyView, trial: TrialView, step: int, decision: Decision
+    ) -> Decision:
+        verdict = None
+        if isinstance(decision, Prune):
+            verdict = decision.reason
+        elif isinstance(decision, Continue):
+            if trial.delayed_verdict and not self.inner.judges(study, trial, step):
+                verdict = trial.delayed_verdict
+        elif isinstance(decision, Pause) and decision.else_prune and not trial.resumable:
+            if self._stagnation(study, trial, step):
+                return decision
+            verdict = decision.reason
+        if verdict is None:
+            return decision
+        if stagnation := self._stagnation(study, trial, step):
+            return Prune(f"{at_step(study.unit, step)}{stagnation}. {verdict}")
+        return Reprieve(verdict)
+
+    def _stagnation(self, study: StudyView, trial: TrialView, step: int) -> str | None:
+        """In what way the trial has stopped improving, if it has."""
+        if not self.patience:
+            return "patience is 0"
+        curve = trial.curve
+        reports = curve.values if study.settings.ordered else map(curve.at, trial.arrivals)
+        history = [values[self.objective_index] for values in reports if values]
+        if len(history) <= self.patience:
+            return None
+        direction = study.directions[self.objective_index]
+        before, lately = (
+            min(part, key=lambda value: rank_key(value, direction))
+            for part in (history[: -self.patience], history[-self.patience :])
+        )
+        is_nan, loss = rank_key(before, direction)
+        if rank_key(lately, direction) < (is_nan, loss - self.min_delta):
+            return None
+        margin = f" by more than {show(self.min_delta)}" if self.min_delta else ""
+        return f"it had not improved on {show(before)}{margin} for {count(self.patience, 'report')}"
+
+    def check(self, settings: Settings) -> None:
+        super().check(settings)
+        self.inner.check(settings)
+
+    def on_trial_end(self, study: StudyView, trial: FrozenTrial) -> Iterable[Command]:
+        return self.inner.on_trial_end(study, trial)
+
+    def resume_candidates(self, study: StudyView) -> Iterable[Command]:
+        return self.inner.resume_candidates(study)
+
+    def population_report_mode(self) -> PopulationReportMode:
+        return self.inner.population_report_mode()
+
+    def judges(self, study: StudyView, trial: TrialView, step: int) -> bool:
+        return self.inner.judges(study, trial, step)
+
+    def needs_checkpoint(self, study: StudyView, trial: TrialView, step: int) -> bool:
+        return self.inner.needs_checkpoint(study, trial, step)
+
+    def may_donate(self, study: StudyView, trial: TrialView, step: int) -> bool:
+        return self.inner.may_donate(study, trial, step)
+
+    def fork_points(self, horizon: int) -> int:
+        return self.inner.fork_points(horizon)
+
+    def needs_trials(self) -> bool:
+        return self.inner.needs_trials()
+
+    def default_sampler(self) -> Sampler | None:
+        return self.inner.default_sampler()
+
+    def fan_report_mode(self) -> FanReportMode:
+        return self.inner.fan_report_mode()
+
+    def scripted_capability(self) -> ScriptedSchedulerCapability:
+        return self.inner.scripted_capability()
+
+    def state(self) -> SchedulerState | None:
+        return self.inner.state()
+
+    def restore_state(self, state: SchedulerState) -> None:
+        self.inner.restore_state(state)
