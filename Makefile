@@ -25,6 +25,7 @@ crash: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/report_cost.py
+	$(BIN)/python benchmarks/scheduler_cost.py
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "forktune needs Python 3.11 or later: make PYTHON=..."; exit 1; }

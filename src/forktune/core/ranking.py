@@ -51,9 +51,6 @@ class Ranking:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def __contains__(self, trial: int) -> bool:
-        return trial in self._by_trial
-
     def __getitem__(self, place: int) -> Standing:
         is_nan, signed, trial, step = self._entries[place]
         return Standing(trial, step, math.nan if is_nan else as_loss(signed, self._direction))

@@ -5,7 +5,6 @@ Deb et al., "A Fast and Elitist Multiobjective Genetic Algorithm: NSGA-II", 2002
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,6 +28,7 @@ class ParetoOrder:
         self._losses: dict[int, tuple[float, ...]] = {}
         self._fronts: list[_Front] = []
         self._pending: list[int] = []
+        self._marked: Array = np.zeros(0, dtype=bool)
 
     def put(self, trial: int, losses: tuple[float, ...]) -> None:
         self.discard(trial)
@@ -51,11 +51,23 @@ class ParetoOrder:
         less_crowded = int((room > room[front.trials == trial]).sum())
         return sum(len(better.trials) for better in self._fronts[:depth]) + less_crowded
 
-    def fronts(self) -> Iterator[list[int]]:
-        """The trials of each front, the best first."""
+    def mark(self, trial: int, *, marked: bool) -> None:
+        if trial >= len(self._marked):
+            self._marked = np.pad(self._marked, (0, trial + 1))
+        self._marked[trial] = marked
+
+    def best_marked(self) -> int | None:
+        """The first in order among the marked; of equals, the oldest."""
         self._settle()
-        for front in self._fronts:
-            yield front.trials.tolist()
+        if not self._fronts:
+            return None
+        trials = np.concatenate([front.trials for front in self._fronts])
+        if not (marked := self._marked[trials]).any():
+            return None
+        front = self._fronts[self._depth(np.array(self._losses[trials[marked.argmax()]]))]
+        among = self._marked[front.trials]
+        room = _crowding_distances(front.losses)[among]
+        return int(front.trials[among][room == room.max()].min())
 
     def _settle(self) -> None:
         # In this order no point dominates an earlier one, so a whole study goes in cheaply.

@@ -76,6 +76,10 @@ class ParetoRung(Rung):
         super().__init__(directions, objective_index, reduction_factor)
         self._order = ParetoOrder()
 
+    def put(self, trial: int, point: Point, *, paused: bool) -> None:
+        super().put(trial, point, paused=paused)
+        self._order.mark(trial, marked=paused)
+
     def discard(self, trial: int) -> None:
         super().discard(trial)
         self._order.discard(trial)
@@ -86,15 +90,8 @@ class ParetoRung(Rung):
         return self._order.ahead_of(trial) < quota(len(self), self._factor)
 
     def best_paused(self) -> int | None:
-        ahead = 0
-        for front in self._order.fronts():
-            if ahead >= quota(len(self), self._factor):
-                break
-            if paused := [trial for trial in front if trial in self._paused]:
-                best = min(paused, key=lambda trial: (self._order.ahead_of(trial), trial))
-                return best if self.passes(best) else None
-            ahead += len(front)
-        return None
+        best = self._order.best_marked()
+        return best if best is not None and self.passes(best) else None
 
     def standing(self, trial: int) -> str:
         return (
