@@ -26,6 +26,8 @@ crash: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/report_cost.py
 	$(BIN)/python benchmarks/scheduler_cost.py
+	$(BIN)/python benchmarks/populations.py
+	$(BIN)/python benchmarks/checkpoint_disk.py
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "forktune needs Python 3.11 or later: make PYTHON=..."; exit 1; }

@@ -30,6 +30,7 @@ BUILT_IN = {
     "patient asha": lambda: ft.Patient(ft.AshaPruner(), 2),
     "patient freeze-thaw": lambda: ft.Patient(ft.FreezeThaw(), 2),
     "patient pbt": lambda: ft.Patient(ft.Pbt(9, sync=True), 2),
+    "pb2": lambda: ft.Pb2(9, sync=True),
     "pbt": lambda: ft.Pbt(5),
     "additive pbt": lambda: ft.Pbt(9, replace=False, tie_break="oldest"),
     "fresh pbt": lambda: ft.Pbt(9, restart=ft.Fresh(), sync=True),

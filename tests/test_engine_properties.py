@@ -101,7 +101,7 @@ class World:
 
     def handle(self, request):
         if isinstance(request, requests.Suggest):
-            request = with_draw(self.view, self.plugins, request)
+            request = with_draw(self.view, self.plugins, request, lambda n: fold(self.log[:n]))
         turn = engine.Turn(self.view, self.plugins, self.limits)
         try:
             reply = engine.handle(turn, request)

@@ -150,6 +150,8 @@ def test_verify_ignores_wording():
     assert ft.load("s").verify() == 9
 
 
+# A donor that trained under another scheduler may have saved nothing at the boundary.
+@pytest.mark.filterwarnings("ignore:.*has no checkpoint at")
 def test_verify_follows_changes_of_scheduler_horizon_and_limits_on_many_workers():
     ft.Study("s", horizon=9)
     for trials, scheduler, limits in [

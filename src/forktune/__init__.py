@@ -26,6 +26,7 @@ from forktune.core.results import FrozenTrial
 from forktune.core.space import Bool, Categorical, Float, Int
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
+from forktune.runtime.replay import Replay, Validation
 from forktune.runtime.summary import RunSummary
 from forktune.samplers import RandomSampler, Sampler
 from forktune.schedulers import (
@@ -37,6 +38,7 @@ from forktune.schedulers import (
     NopScheduler,
     Pasha,
     Patient,
+    Pb2,
     Pbt,
     Perturb,
     PromotionAsha,
@@ -72,11 +74,13 @@ __all__ = [
     "Pasha",
     "Patient",
     "Pause",
+    "Pb2",
     "Pbt",
     "Perturb",
     "PromotionAsha",
     "Prune",
     "RandomSampler",
+    "Replay",
     "Restart",
     "RunFailedError",
     "RunSummary",
@@ -90,6 +94,7 @@ __all__ = [
     "StudyView",
     "Trial",
     "TrialState",
+    "Validation",
     "VerificationError",
     "WilcoxonPruner",
     "load",

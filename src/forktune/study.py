@@ -2,7 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self
 
 from forktune.analysis.explain import explain
@@ -22,6 +23,15 @@ from forktune.runtime.driver import Driver
 from forktune.runtime.executors import Executor
 from forktune.runtime.interrupts import orderly_exit
 from forktune.runtime.objective import Objective
+from forktune.runtime.replay import (
+    Replay,
+    Validation,
+    fresh_seeds,
+    open_replay,
+    read_replay,
+    summarise,
+    tuning_seeds,
+)
 from forktune.runtime.run import Run
 from forktune.runtime.summary import RunSummary
 from forktune.trial import Trial
@@ -37,6 +47,10 @@ class Study:
     horizon, never prunes, samples at random and has seed 0. On reopening, a setting that is left
     out is the stored one. A new scheduler, sampler or horizon applies from then on; any other
     change is an error.
+
+    With `replicates`, each trial is a fan: it runs on that many seeds, and is judged on their
+    `aggregate` ("mean", "median", "iqm" or "worst") every `fan_sync_steps`, by default wherever
+    the scheduler may act.
     """
 
     def __init__(
@@ -51,6 +65,8 @@ class Study:
         sampler: Sampler | None = None,
         seed: int | None = None,
         replicates: int | None = None,
+        fan_sync_steps: int | None = None,
+        aggregate: str | None = None,
         checkpoints: str | os.PathLike[str] | None = None,
     ) -> None:
         self._driver: Driver = opening.create_or_reopen(
@@ -63,6 +79,8 @@ class Study:
             horizon=horizon,
             seed=seed,
             replicates=replicates,
+            fan_sync_steps=fan_sync_steps,
+            aggregate=aggregate,
             checkpoints=checkpoints,
         )
 
@@ -109,6 +127,7 @@ class Study:
         trial_timeout: float | None = None,
         workers: int = 1,
         executor: Literal["inline", "process"] | None = None,
+        gpus_per_trial: float | None = None,
         lease: float = 60,
         progress: bool | None = True,
     ) -> RunSummary:
@@ -118,6 +137,7 @@ class Study:
         so after a crash the same call does only what is left. At the `budget` or after `timeout`
         seconds, running trials save and wait. An attempt that takes over `trial_timeout` seconds
         is killed and fails. A driver that is silent for `lease` seconds loses its trials.
+        `gpus_per_trial`, whole or a fraction, gives each worker its share of the visible GPUs.
         """
         if not callable(objective):
             raise checks.refuse("The objective", "a function that takes a trial", objective)
@@ -125,7 +145,9 @@ class Study:
         timeout = None if timeout is None else checks.positive("timeout", timeout)
         lease = checks.positive("lease", lease)
         require_an_end(scheduler, limits, timed=timeout is not None)
-        chosen = Executor.choose(objective, executor, workers, timeout, trial_timeout)
+        chosen = Executor.choose(
+            objective, executor, workers, timeout, trial_timeout, gpus_per_trial
+        )
         run = Run(self._driver, limits, timeout=timeout, lease=lease, inline=chosen.inline)
         with orderly_exit(), progress_display(run, shown=progress is None or progress) as display:
             with run.holding_lease():
@@ -158,16 +180,18 @@ class Study:
         value: float | Sequence[float] | None = None,
         *,
         error: BaseException | str | None = None,
+        replicate: int | None = None,
     ) -> FrozenTrial:
         """End an asked trial with `value`, with its last report, or as failed with `error`.
 
         It does nothing to a trial that a report has already stopped, or when it is repeated.
+        A fan that is told by its number also needs the `replicate`.
         """
         if value is not None and error is not None:
             raise InvalidArgumentError("tell takes a value or an error, not both.")
         if not isinstance(error, BaseException | str | None):
             raise checks.refuse("error", "an exception or a message", error)
-        number = asked.tell(self._driver, trial, value, error)
+        number = asked.tell(self._driver, trial, value, error, replicate)
         with self._driver.reading() as view:
             return self._freeze(view, view.trials[number])
 
@@ -210,6 +234,37 @@ class Study:
             checkpoint = results.last_checkpoint(_trial_or_best(view, n), replicate)
         return self._driver.store.read_state(checkpoint)
 
+    def replay(self, objective: Objective, n: int | None = None, **options: Any) -> Replay:
+        """Train the schedule of trial `n`, by default the best, again from step 0.
+
+        It uses the study's own seeds, and changes nothing in the study. `options` are those of
+        `run` that say where to train: `workers`, `executor`, `gpus_per_trial` and `progress`.
+        """
+        with self._driver.reading() as view:
+            driver = open_replay(view, _trial_or_best(view, n), tuning_seeds(view))
+        return _train_again(driver, objective, **options)
+
+    def validate(
+        self,
+        objective: Objective,
+        n: int | None = None,
+        *,
+        seeds: int | Iterable[int] = 5,
+        confidence: float = 0.95,
+        objective_index: int = 0,
+        **options: Any,
+    ) -> Validation:
+        """As `replay`, on seeds that tuning never used: that many, or the ones listed."""
+        if not 0 < (confidence := checks.finite("confidence", confidence)) < 1:
+            raise checks.refuse("confidence", "between 0 and 1", confidence)
+        with self._driver.reading() as view:
+            index = checks.whole("objective_index", objective_index, minimum=0)
+            if index >= len(view.directions):
+                raise checks.refuse("objective_index", f"below {len(view.directions)}", index)
+            trial = _trial_or_best(view, n)
+            driver, tuned = open_replay(view, trial, fresh_seeds(view, seeds)), view.score(trial)
+        return summarise(_train_again(driver, objective, **options), tuned or (), index, confidence)
+
     def explain(self, n: int | None = None) -> str:
         """The story of trial `n`, by default the best, in a few plain lines."""
         with self._driver.history() as (view, events):
@@ -247,9 +302,34 @@ class Study:
 
 def load(name: str | None = None, storage: str | os.PathLike[str] = DEFAULT_STORAGE) -> Study:
     """Open a stored study, and never create one. With no name, the database's only study."""
+    return _study_on(opening.open_existing(name, storage))
+
+
+def _study_on(driver: Driver) -> Study:
     study = Study.__new__(Study)
-    study._driver = opening.open_existing(name, storage)
+    study._driver = driver
     return study
+
+
+def _train_again(
+    driver: Driver,
+    objective: Objective,
+    *,
+    workers: int = 1,
+    executor: Literal["inline", "process"] | None = None,
+    gpus_per_trial: float | None = None,
+    progress: bool = False,
+) -> Replay:
+    _study_on(driver).run(
+        objective,
+        trials=1,
+        max_forks=sys.maxsize,
+        workers=workers,
+        executor=executor,
+        gpus_per_trial=gpus_per_trial,
+        progress=progress,
+    )
+    return read_replay(driver)
 
 
 def _trial_or_best(view: StudyView, number: int | None) -> TrialView:

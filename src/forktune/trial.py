@@ -64,7 +64,7 @@ class Trial:
 
     @property
     def number(self) -> int:
-        return self._assignment.attempt.trial
+        return self._assignment.number
 
     @property
     def replicate(self) -> int:
@@ -78,7 +78,7 @@ class Trial:
 
     @property
     def seed(self) -> int:
-        """A seed for training. Every trial has the same one, so that they compare fairly."""
+        """A seed for training. It depends on the replicate alone, so that trials compare fairly."""
         return self._assignment.seed
 
     @property

@@ -25,6 +25,7 @@ def explain(
         *_beginning(view, trial, own[0], locate),
         *turns,
         *_ending(view, trial),
+        *_replicates(view, trial),
         *_offspring(view, trial),
     ]
     return "\n".join(map(printable, lines))
@@ -68,22 +69,26 @@ def _beginning(
 
 def _turns(view: StudyView, own: Sequence[Event]) -> Iterator[str]:
     """What happened between its start and its end."""
-    step, attempts, unpaused = 0, 0, False
+    step, unpaused = 0, False
     woken: str | None = None
+    # A fan's replicates stop for each other all the time, which is no part of its story.
+    set_aside = False
     for event in own:
         match event:
-            case events.Reported():
+            case events.Reported() | events.Aggregated():
                 step = event.step
             case events.Started():
-                step, attempts = event.start_step, attempts + 1
-                if attempts > 1:
+                step = event.start_step
+                if set_aside:
                     yield _line(view, "Resumed", step, woken)
-                woken = None
+                set_aside, woken = False, None
             case events.Woken():
                 woken = event.reason
             case events.Paused():
+                set_aside = True
                 yield _line(view, "Paused", step, event.reason)
-            case events.Released():
+            case events.Released() if event.cause != "held":
+                set_aside = True
                 yield _line(
                     view, "Lost" if event.cause == "lost" else "Stopped", step, event.reason
                 )
@@ -117,6 +122,13 @@ def _ending(view: StudyView, trial: TrialView) -> Iterator[str]:
         summary, *hints = (trial.reason or "").partition("\nTraceback")[0].split("\n")
         yield _line(view, trial.state.capitalize(), step, summary)
         yield from filter(None, hints[:3])
+
+
+def _replicates(view: StudyView, trial: TrialView) -> Iterator[str]:
+    if trial.is_fan and view.score(trial):
+        scores = (each.result or view.reported_score(each) for each in trial.replicas)
+        listed = "; ".join(show_values(score) if score else "none yet" for score in scores)
+        yield f"It is judged on the {view.settings.aggregate} of its replicates: {listed}."
 
 
 def _offspring(view: StudyView, trial: TrialView) -> Iterator[str]:

@@ -7,15 +7,16 @@ import msgspec
 
 from forktune.core import events
 from forktune.core.decisions import Fork, Restart, Spawn
-from forktune.core.engine import Plugins, Turn, actions, claims, reports
+from forktune.core.engine import Plugins, Turn, actions, claims, endings, reports
 from forktune.core.errors import VerificationError
 from forktune.core.events import Event
 from forktune.core.fold import apply
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 
-# What only a scheduler's answer can bring about. Everything else is a fact, and taken as given.
+# What the engine and the scheduler work out. Everything else is a fact, and taken as given.
 _CONSEQUENCES = (
+    events.Aggregated,
     events.Decided,
     events.Reprieved,
     events.Commanded,
@@ -37,6 +38,8 @@ def verify(log: Sequence[Event], plugins: Plugins) -> int:
         turn = Turn(view, plugins, view.plan)
         if isinstance(event, events.Reported):
             checked += reports.record(turn, event)
+        elif isinstance(event, events.Returned):
+            checked += endings.take_return(turn, event)
         elif isinstance(event, events.Ended) and not _is_consequence(event):
             actions.end(turn, event)
         elif isinstance(event, events.Commanded | events.Created) and not asked_for_work:

@@ -18,7 +18,7 @@ WORKERS = 2
 
 
 def run_demo() -> None:
-    train, validation, held_out = _splits()
+    train, validation, held_out = digit_splits()
     objective = DigitsObjective(train, validation)
     click.echo(
         f"{POPULATION} small networks learn to read digits for {EPOCHS} epochs. Every {INTERVAL} "
@@ -48,7 +48,7 @@ def run_demo() -> None:
     click.echo(f"\nThat is one seed. To see every trial: forktune show {DATABASE}")
 
 
-def _splits() -> list[Split]:
+def digit_splits() -> list[Split]:
     """Half to train on, a quarter to tune on, and a quarter that tuning never sees."""
     images, labels = load_digits(return_X_y=True)
     order = np.random.default_rng(0).permutation(len(labels))

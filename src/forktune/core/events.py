@@ -11,7 +11,8 @@ from forktune.core.space import Space
 from forktune.core.states import TrialState
 
 # Lost: it counts against the trial. Interrupted: not the trial's fault. Halted: a limit was met.
-ReleaseCause: TypeAlias = Literal["lost", "interrupted", "halted"]
+# Held: a replicate waits for the rest of its fan.
+ReleaseCause: TypeAlias = Literal["lost", "interrupted", "halted", "held"]
 
 
 class Checkpoint(Struct, frozen=True, omit_defaults=True):
@@ -98,6 +99,23 @@ class Reported(_Event, frozen=True):
     replicate: int = 0
 
 
+class Aggregated(_Event, frozen=True):
+    """A point of a fan's curve. Where its replicates met, `steps` has the report of each."""
+
+    trial: int
+    step: int
+    values: tuple[float, ...]
+    steps: tuple[int, ...] | None = None
+
+
+class Returned(_Event, frozen=True):
+    """One replicate of a fan is done."""
+
+    trial: int
+    replicate: int
+    values: tuple[float, ...]
+
+
 class Saved(_Event, frozen=True):
     """A checkpoint made when the objective returned. It belongs to the last report."""
 
@@ -142,22 +160,24 @@ class Woken(_Event, frozen=True):
 
 
 class Released(_Event, frozen=True):
-    """An attempt ended early, and its trial is first in line again."""
+    """An attempt ended early, and is first in line again: if held, once the fan is at `level`."""
 
     trial: int
     cause: ReleaseCause
     reason: str
     replicate: int = 0
+    level: int | None = None
 
 
 class Ended(_Event, frozen=True):
-    """`lost` says that the owner did not ask for this, so what it sends later is refused."""
+    """If a replicate failed, `lost` says that it was taken from its owner, who is fenced off."""
 
     trial: int
     state: TrialState
     values: tuple[float, ...] | None = None
     reason: str | None = None
     lost: bool = False
+    replicate: int = 0
 
 
 class Refunded(_Event, frozen=True):
@@ -186,6 +206,8 @@ Event: TypeAlias = (
     | ParamSet
     | AttrSet
     | Reported
+    | Aggregated
+    | Returned
     | Saved
     | Decided
     | Reprieved

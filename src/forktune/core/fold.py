@@ -9,7 +9,7 @@ from forktune.core import events
 from forktune.core.decisions import CONTINUE, AnyDecision, Fork, Pause, Prune, Restart, Spawn
 from forktune.core.errors import StorageError
 from forktune.core.events import Checkpoint, Event
-from forktune.core.records import Attempt, AttemptId, Replica, TrialView
+from forktune.core.records import Attempt, AttemptId, Curve, Replica, TrialView
 from forktune.core.results import next_leaders, progress_key
 from forktune.core.states import TRANSITIONS, TrialState
 from forktune.core.view import Holder, StudyView
@@ -36,20 +36,36 @@ def attr_bytes(trial: TrialView, name: str, value: Any) -> int:
 def _move(view: StudyView, trial: TrialView, state: TrialState, reason: str | None) -> None:
     if state not in TRANSITIONS[trial.state]:
         raise StorageError(f"Trial {trial.number} cannot go from {trial.state} to {state}.")
-    if trial.state is TrialState.WAITING:
-        for queue in (view.released, view.ready, view.enqueued):
-            queue.pop(trial.number, None)
+    _dequeue(view, trial)
     del view.by_state[trial.state][trial.number]
     view.by_state[state][trial.number] = trial
     trial.state, trial.reason = state, reason
     view.touch(trial)
 
 
+def _dequeue(view: StudyView, trial: TrialView) -> None:
+    for queue in (view.released, view.ready, view.enqueued):
+        queue.pop(trial.number, None)
+
+
+def _settle(view: StudyView, trial: TrialView, reason: str | None = None) -> None:
+    """A trial runs while any replicate does, and is first in line while any needs a worker."""
+    replicas = trial.replicas
+    busy = any(each.running for each in replicas) or all(each.result for each in replicas)
+    state = TrialState.RUNNING if busy else TrialState.WAITING
+    if state is not trial.state:
+        _move(view, trial, state, None if busy else reason)
+    if trial.next_replicate is None:
+        _dequeue(view, trial)
+    else:
+        view.released[trial.number] = None
+
+
 def _add_trial(view: StudyView, number: int) -> TrialView:
     if number != len(view.trials):
         raise StorageError(f"Trial {number} was created after {len(view.trials)} trials.")
     replicas = [Replica() for _ in range(view.settings.replicates)]
-    trial = TrialView(number, replicas, replicas[0].curve)
+    trial = TrialView(number, replicas, replicas[0].curve if len(replicas) == 1 else Curve())
     view.trials.append(trial)
     view.by_state[TrialState.WAITING][number] = trial
     return trial
@@ -58,7 +74,8 @@ def _add_trial(view: StudyView, number: int) -> TrialView:
 def _close(
     view: StudyView, replica: Replica, stop: AnyDecision | None = None, *, lost: bool = False
 ) -> None:
-    if replica.attempts and (attempt := replica.attempts[-1]).open:
+    if replica.running:
+        attempt = replica.attempts[-1]
         del view.open_attempts[attempt.id]
         attempt.open, attempt.lost = False, lost
         if stop and not attempt.decision.stops:
@@ -90,10 +107,12 @@ def _forget(replica: Replica, step: int, checkpoint: Checkpoint) -> None:
 def _configured(view: StudyView, event: events.Configured) -> None:
     if view.position and event.settings.scheduler != view.settings.scheduler:
         view.scheduler_state = None
-    view.settings = event.settings
+    view.settings, view.boundary_position = event.settings, view.position + 1
 
 
 def _planned(view: StudyView, event: events.Planned) -> None:
+    if event.limits.trials != view.plan.trials:
+        view.boundary_position = view.position + 1
     view.plan = event.limits
 
 
@@ -112,9 +131,11 @@ def _forked(view: StudyView, event: events.Forked) -> None:
     parent.children.append(child.number)
     child.origin, child.reason = event, event.reason
     child.params, child.spaces = parent.params | event.mutation, dict(parent.spaces)
-    child.start_step = event.parent_step if event.checkpoints else 0
-    for replica, checkpoint in zip(child.replicas, event.checkpoints, strict=False):
-        replica.inherited = checkpoint
+    if event.checkpoints:
+        steps = parent.steps_at(event.parent_step)
+        child.start_step, child.synced_through = event.parent_step, max(steps)
+        for replica, checkpoint, step in zip(child.replicas, event.checkpoints, steps, strict=True):
+            replica.inherited, replica.start_step = checkpoint, step
     view.ready[child.number] = None
     view.forks += 1
     view.cold_forks += not event.checkpoints
@@ -124,7 +145,8 @@ def _started(view: StudyView, event: events.Started) -> None:
     trial = view.trials[event.trial]
     replica = trial.replicas[event.replicate]
     view.roots += trial.origin is None and not any(each.attempts for each in trial.replicas)
-    _move(view, trial, TrialState.RUNNING, None)
+    if event.replicate != trial.next_replicate:
+        raise StorageError(f"Trial {trial.number} was started out of turn.")
     attempt_id = AttemptId(event.trial, event.replicate, len(replica.attempts))
     attempt = Attempt(attempt_id, event.owner, event.start_step, event.checkpoint)
     attempt.instances = None if view.settings.ordered else set()
@@ -133,9 +155,13 @@ def _started(view: StudyView, event: events.Started) -> None:
     view.claims[event.token] = attempt_id
     # An attempt costs one step even if it never reports.
     view.steps_spent += 1
-    if event.start_step < trial.start_step:  # The donor's checkpoint went missing.
-        trial.start_step = event.start_step
-        view.rerank(trial)
+    trial.horizon = view.horizon
+    _settle(view, trial)
+    if event.start_step < replica.start_step:  # The donor's checkpoint went missing.
+        replica.start_step = 0
+        if not any(each.start_step for each in trial.replicas):
+            trial.start_step = 0
+            view.rerank(trial)
 
 
 def _param_set(view: StudyView, event: events.ParamSet) -> None:
@@ -159,14 +185,43 @@ def _reported(view: StudyView, event: events.Reported) -> None:
     attempt.decision = CONTINUE
     if attempt.instances is not None:
         attempt.instances.add(step)
-        trial.arrivals[step] = None
     replica.curve.put(step, event.values)
     if event.metrics:
         replica.metrics[step] = event.metrics
     if event.checkpoint:
         _keep(view, attempt, event.checkpoint)
+    if not trial.is_fan:
+        _curve_moved(view, trial, step)
+
+
+def _aggregated(view: StudyView, event: events.Aggregated) -> None:
+    trial, step = view.trials[event.trial], event.step
+    trial.curve.put(step, event.values)
+    _curve_moved(view, trial, step)
+    if view.settings.ordered:
+        trial.last_step = trial.curve.steps[-1]
+    if event.steps:
+        if set(event.steps) != {step}:
+            trial.uneven_steps[step] = event.steps
+        trial.synced_through, trial.held_for = max(event.steps), None
+        for replica, own_step in zip(trial.replicas, event.steps, strict=True):
+            replica.held, replica.meetings[own_step] = False, step
+        _settle(view, trial)
+
+
+def _curve_moved(view: StudyView, trial: TrialView, step: int) -> None:
+    trial.last_step = step
+    if not view.settings.ordered:
+        trial.arrivals[step] = None
     view.rerank(trial, trial.step_before(step), step)
     view.touch(trial)
+
+
+def _returned(view: StudyView, event: events.Returned) -> None:
+    trial = view.trials[event.trial]
+    trial.replicas[event.replicate].result = event.values
+    _close(view, trial.replicas[event.replicate])
+    _settle(view, trial)
 
 
 def _saved(view: StudyView, event: events.Saved) -> None:
@@ -178,7 +233,7 @@ def _decided(view: StudyView, event: events.Decided) -> None:
         view.forks_refused += isinstance(event.decision, Fork | Restart)
         return
     for replica in view.trials[event.trial].replicas:
-        if replica.attempts[-1].open:
+        if replica.running:
             replica.attempts[-1].decision = event.decision
 
 
@@ -199,25 +254,29 @@ def _woken(view: StudyView, event: events.Woken) -> None:
     if event.to_finish:
         trial.finishing_from = trial.curve.steps[-1]
     view.ready[trial.number] = None
+    view.boundary_position = view.position + 1
 
 
 def _released(view: StudyView, event: events.Released) -> None:
     trial = view.trials[event.trial]
     replica = trial.replicas[event.replicate]
-    _move(view, trial, TrialState.WAITING, event.reason)
-    halted = event.cause == "halted"
-    _close(view, replica, Pause(event.reason) if halted else None, lost=not halted)
+    told = event.cause in ("halted", "held")
+    _close(view, replica, Pause(event.reason) if told else None, lost=not told)
     replica.losses += event.cause == "lost"
-    view.released[trial.number] = None
+    if event.cause == "held":
+        replica.held, trial.held_for = True, event.level
+    _settle(view, trial, event.reason)
 
 
 def _ended(view: StudyView, event: events.Ended) -> None:
     trial = view.trials[event.trial]
     _move(view, trial, event.state, event.reason)
     trial.final_values = event.values
-    stop = Prune(event.reason) if event.state is TrialState.PRUNED and event.reason else None
+    if event.state is not TrialState.PRUNED:
+        _close(view, trial.replicas[event.replicate], lost=event.lost)
     for replica in trial.replicas:
-        _close(view, replica, stop, lost=event.lost)
+        if replica.running:
+            _close(view, replica, Prune(event.reason or "Its trial has ended."))
     if event.state is TrialState.FAILED:
         view.rerank(trial)
     elif event.state is TrialState.COMPLETE:
@@ -266,6 +325,8 @@ _HANDLERS: dict[type, Callable[[StudyView, Any], None]] = {
     events.ParamSet: _param_set,
     events.AttrSet: _attr_set,
     events.Reported: _reported,
+    events.Aggregated: _aggregated,
+    events.Returned: _returned,
     events.Saved: _saved,
     events.Decided: _decided,
     events.Reprieved: _reprieved,

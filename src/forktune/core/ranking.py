@@ -59,6 +59,10 @@ class Ranking:
         """How many trials are strictly better than `value`."""
         return bisect_left(self._entries, rank_key(value, self._direction))
 
+    def tied_with(self, value: float) -> int:
+        key = rank_key(value, self._direction)
+        return bisect_left(self._entries, (*key, math.inf)) - bisect_left(self._entries, key)
+
     def ahead_of(self, trial: int) -> int:
         """How many trials are strictly better than this one, which must be ranked."""
         return bisect_left(self._entries, self._by_trial[trial][:2])

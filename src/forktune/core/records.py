@@ -44,6 +44,12 @@ class Curve:
         index = bisect_left(self.steps, step)
         return Point(self.steps[index], self.values[index]) if index < len(self.steps) else None
 
+    def by_step(self) -> dict[int, Any]:
+        return {
+            step: values[0] if len(values) == 1 else values
+            for step, values in zip(self.steps, self.values, strict=True)
+        }
+
     def put(self, step: int, values: tuple[float, ...]) -> None:
         index = bisect_left(self.steps, step)
         if index < len(self.steps) and self.steps[index] == step:
@@ -97,6 +103,16 @@ class Replica:
     # The donor's checkpoint, while it exists.
     inherited: Checkpoint | None = None
     losses: int = 0
+    start_step: int = 0
+    # In a fan: whether it waits for the others, and what it scored if it is done.
+    held: bool = False
+    result: tuple[float, ...] | None = None
+    # For each of its steps at which the fan met, the step that the fan was ranked at.
+    meetings: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def running(self) -> bool:
+        return bool(self.attempts) and self.attempts[-1].open
 
     @property
     def latest_checkpoint(self) -> Checkpoint | None:
@@ -129,6 +145,14 @@ class TrialView:
     origin: Forked | None = None
     children: list[int] = field(default_factory=list)
     start_step: int = 0
+    last_step: int | None = None
+    # The study's horizon when it last started.
+    horizon: int | None = None
+    # In a fan: the furthest step of its last meeting, and the level of the next if one waits.
+    synced_through: int = 0
+    held_for: int | None = None
+    # The replicates' own steps, for each meeting at which they differed.
+    uneven_steps: dict[int, tuple[int, ...]] = field(default_factory=dict)
     final_values: tuple[float, ...] | None = None
     reason: str | None = None
     # The step from which it trains on unjudged, to leave the study one complete trial.
@@ -146,16 +170,21 @@ class TrialView:
         return self.origin.parent if self.origin else None
 
     @property
-    def last_step(self) -> int | None:
-        return self.replicas[0].last_step
+    def is_fan(self) -> bool:
+        return len(self.replicas) > 1
+
+    @property
+    def next_replicate(self) -> int | None:
+        """The first that needs a worker."""
+        for index, replica in enumerate(self.replicas):
+            if not (replica.running or replica.held or replica.result):
+                return index
+        return None
 
     @property
     def reports(self) -> dict[int, Any]:
         """By step: a number, or with several objectives a tuple. Makes a copy of `curve`."""
-        return {
-            step: values[0] if len(values) == 1 else values
-            for step, values in zip(self.curve.steps, self.curve.values, strict=True)
-        }
+        return self.curve.by_step()
 
     @property
     def resumable(self) -> bool:
@@ -167,12 +196,18 @@ class TrialView:
         index = bisect_left(self.curve.steps, step)
         return self.curve.steps[index - 1] if index else self.start_step
 
+    def steps_at(self, step: int) -> tuple[int, ...]:
+        """Each replicate's own step, for a step of `curve`."""
+        return self.uneven_steps.get(step) or (step,) * len(self.replicas)
+
     def checkpoints_at(self, step: int) -> tuple[Checkpoint, ...]:
         """One for each replicate, or none."""
-        if all(step in replica.checkpoints for replica in self.replicas):
-            return tuple(replica.checkpoints[step] for replica in self.replicas)
+        own = list(zip(self.replicas, self.steps_at(step), strict=True))
+        if all(own_step in replica.checkpoints for replica, own_step in own):
+            return tuple(replica.checkpoints[own_step] for replica, own_step in own)
         return ()
 
     def checkpoint_is_gone(self, step: int) -> bool:
         """Whether it had a checkpoint at `step`, and no longer has."""
-        return any(step in replica.gone for replica in self.replicas)
+        own = zip(self.replicas, self.steps_at(step), strict=True)
+        return any(own_step in replica.gone for replica, own_step in own)

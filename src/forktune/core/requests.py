@@ -119,6 +119,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
     """All that a worker needs to know to run an attempt."""
 
     attempt: AttemptId
+    number: int
     params: dict[str, Scalar]
     # Enqueued parameters that the objective has yet to ask for.
     undeclared: frozenset[str]

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from forktune.core import checks
+from forktune.core.aggregate import mean
 from forktune.core.errors import InvalidArgumentError, NoResultError
 from forktune.core.events import Checkpoint
 from forktune.core.ranking import RankKey, dominates, rank_key
-from forktune.core.records import TrialView
+from forktune.core.records import Replica, TrialView
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 
@@ -30,6 +31,9 @@ class FrozenTrial:
     # Its own steps only: a child's earlier ones belong to its parent.
     reports: dict[int, Any] = field(repr=False)
     metrics: dict[int, dict[str, float]] = field(repr=False)
+    # In a fan, `reports` is the aggregate and `metrics` the mean. These are each seed's own.
+    replicate_reports: tuple[dict[int, Any], ...] = field(repr=False)
+    replicate_values: tuple[Any, ...] = field(repr=False)
     parent: int | None
     start_step: int
     # The latest of its own that still exists; in `checkpoints`, one for each replicate.
@@ -45,7 +49,10 @@ def freeze(
     trial: TrialView,
     locate: Callable[[Checkpoint], str] = lambda checkpoint: checkpoint.ref,
 ) -> FrozenTrial:
-    values = view.score(trial)
+    values, reports = view.score(trial), trial.reports
+    own_values = [values]
+    if trial.is_fan:
+        own_values = [each.result or view.reported_score(each) for each in trial.replicas]
     latest = (replica.latest_checkpoint for replica in trial.replicas)
     checkpoints = tuple(locate(checkpoint) if checkpoint else None for checkpoint in latest)
     return FrozenTrial(
@@ -54,8 +61,12 @@ def freeze(
         params=dict(trial.params),
         value=values[0] if values and len(values) == 1 else None,
         values=values,
-        reports=trial.reports,
-        metrics={step: dict(named) for step, named in sorted(trial.replicas[0].metrics.items())},
+        reports=reports,
+        metrics=_metrics(trial),
+        replicate_reports=tuple(each.curve.by_step() for each in trial.replicas)
+        if trial.is_fan
+        else (reports,),
+        replicate_values=tuple(own[0] if own and len(own) == 1 else own for own in own_values),
         parent=trial.parent,
         start_step=trial.start_step,
         checkpoint=checkpoints[0],
@@ -63,6 +74,18 @@ def freeze(
         reason=trial.reason,
         attrs=copy.deepcopy(trial.attrs) if trial.attrs else {},
     )
+
+
+def _metrics(trial: TrialView) -> dict[int, dict[str, float]]:
+    gathered: dict[int, dict[str, list[float]]] = {}
+    for replica in trial.replicas:
+        for step, named in replica.metrics.items():
+            for name, value in named.items():
+                gathered.setdefault(step, {}).setdefault(name, []).append(value)
+    return {
+        step: {name: mean(values) for name, values in named.items()}
+        for step, named in sorted(gathered.items())
+    }
 
 
 def best(view: StudyView) -> TrialView | None:
@@ -120,11 +143,14 @@ def lineage(view: StudyView, trial: TrialView) -> list[TrialView]:
     return line[::-1]
 
 
-def schedule(view: StudyView, trial: TrialView) -> list[tuple[int, dict[str, Any]]]:
-    """The parameters that trained this trial's weights. A start at step 0 begins it anew."""
+def training_line(view: StudyView, trial: TrialView) -> list[TrialView]:
+    """The part of the lineage that trained this trial's weights. A start at 0 begins it anew."""
     line = lineage(view, trial)
-    first = max(index for index, ancestor in enumerate(line) if ancestor.start_step == 0)
-    return [(ancestor.start_step, dict(ancestor.params)) for ancestor in line[first:]]
+    return line[max(index for index, ancestor in enumerate(line) if ancestor.start_step == 0) :]
+
+
+def schedule(view: StudyView, trial: TrialView) -> list[tuple[int, dict[str, Any]]]:
+    return [(each.start_step, dict(each.params)) for each in training_line(view, trial)]
 
 
 def numbered(view: StudyView, number: object) -> TrialView:
@@ -136,12 +162,16 @@ def numbered(view: StudyView, number: object) -> TrialView:
     return view.trials[index]
 
 
-def last_checkpoint(trial: TrialView, replicate: object) -> Checkpoint:
-    """The checkpoint that the trial left off with. An earlier one would be another model."""
+def replica_of(trial: TrialView, replicate: object) -> Replica:
     index = checks.whole("replicate", replicate, minimum=0)
     if index >= len(trial.replicas):
         raise checks.refuse("replicate", f"below {len(trial.replicas)}", replicate)
-    replica = trial.replicas[index]
+    return trial.replicas[index]
+
+
+def last_checkpoint(trial: TrialView, replicate: object) -> Checkpoint:
+    """The checkpoint that the trial left off with. An earlier one would be another model."""
+    replica = replica_of(trial, replicate)
     if replica.last_step in replica.gone or (replica.gone and not replica.checkpoints):
         raise NoResultError(
             f"Trial {trial.number}'s last checkpoint was deleted: once a trial ends, it is kept "

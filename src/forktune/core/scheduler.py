@@ -95,6 +95,10 @@ class Scheduler(Plugin, ABC):
         """Whether Continue at `step` is a verdict, rather than a step that it does not look at."""
         return True
 
+    def next_decision_step(self, study: StudyView, trial: TrialView, after: int) -> int | None:
+        """The first step past `after` at which it may act, if any. A fan meets there."""
+        return after + 1
+
     def needs_checkpoint(self, study: StudyView, trial: TrialView, step: int) -> bool:
         """Whether it may pause or copy the trial at `step`. Asked before the report is held."""
         return self.pauses or self.forks is not False
@@ -116,6 +120,7 @@ class Scheduler(Plugin, ABC):
         return None
 
     def fan_report_mode(self) -> FanReportMode:
+        """A study with replicates is refused unless this is `AGGREGATE`."""
         return FanReportMode.UNSUPPORTED
 
     def scripted_capability(self) -> ScriptedSchedulerCapability:

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from forktune.core.aggregate import Aggregate
 from forktune.core.ranking import Direction
 
 INSTANCE = "instance"
@@ -20,6 +21,14 @@ class Recipe(Struct, frozen=True):
         return f"{self.name}({arguments})"
 
 
+class Rerun(Struct, frozen=True):
+    """What makes a study the replay of another's lineage. Such a study is never stored."""
+
+    seeds: tuple[int, ...]
+    # Trials are shown under later numbers than the search's, whose files they must not overwrite.
+    first_number: int
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     name: str
     # Tells apart the checkpoints of studies that share a name and a folder.
@@ -29,9 +38,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     horizon: int | None = None
     seed: int = 0
     replicates: int = 1
+    fan_sync_steps: int | None = None
+    aggregate: Aggregate = "mean"
     checkpoints: str | None = None
     scheduler: Recipe
     sampler: Recipe
+    rerun: Rerun | None = None
 
     @property
     def ordered(self) -> bool:

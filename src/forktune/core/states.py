@@ -17,7 +17,7 @@ class TrialState(StrEnum):
 
 
 TRANSITIONS: dict[TrialState, frozenset[TrialState]] = {
-    TrialState.WAITING: frozenset({TrialState.RUNNING, TrialState.PRUNED}),
+    TrialState.WAITING: frozenset({TrialState.RUNNING, TrialState.PAUSED, TrialState.PRUNED}),
     TrialState.RUNNING: frozenset(
         {
             TrialState.WAITING,

@@ -7,8 +7,9 @@ from collections.abc import Callable, Hashable, Iterator
 from random import Random
 from typing import NamedTuple, Protocol, TypeVar, cast
 
+from forktune.core.aggregate import mean
 from forktune.core.ranking import Direction, Ranking
-from forktune.core.records import Attempt, AttemptId, TrialView
+from forktune.core.records import Attempt, AttemptId, Replica, TrialView
 from forktune.core.seeds import derive_rng
 from forktune.core.settings import NO_LIMITS, SchedulerState, Settings
 from forktune.core.states import TrialState
@@ -50,7 +51,9 @@ class StudyView:
         self.forks = 0
         self.cold_forks = 0
         self.forks_refused = 0
-        # Waiting trials, in three queues that are served in this order.
+        # The length of the log when a population last stood still, for its samplers to read.
+        self.boundary_position = 0
+        # Trials that need a worker, in three queues that are served in this order.
         self.released: OrderedDict[int, None] = OrderedDict()
         self.ready: OrderedDict[int, None] = OrderedDict()
         self.enqueued: OrderedDict[int, None] = OrderedDict()
@@ -87,28 +90,31 @@ class StudyView:
         """A generator that depends only on the study's seed, the trial and the purpose."""
         return derive_rng(self.settings.seed, trial, *purpose)
 
-    def is_final(self, trial: TrialView, step: int) -> bool:
-        """Whether a report at `step` leaves the trial nothing to train."""
+    def is_final(self, record: TrialView | Replica, step: int) -> bool:
+        """Whether a report at `step` leaves the trial, or the replicate, nothing to train."""
         if (horizon := self.settings.horizon) is None:
             return False
         if self.settings.ordered:
             return step >= horizon
-        return len(trial.curve) + (trial.curve.at(step) is None) >= horizon
+        return len(record.curve) + (record.curve.at(step) is None) >= horizon
 
     def score(self, trial: TrialView) -> tuple[float, ...] | None:
-        """What the trial returned, else its last report, or over instances their mean."""
-        if trial.state.finished:
-            return trial.final_values
-        if trial.last_step is None:
+        """What the trial ended with, else what its reports give."""
+        return trial.final_values if trial.state.finished else self.reported_score(trial)
+
+    def reported_score(self, record: TrialView | Replica) -> tuple[float, ...] | None:
+        """The last report, or over instances their mean."""
+        if record.last_step is None:
             return None
         if self.settings.ordered:
-            return trial.curve.at(trial.last_step)
-        return tuple(_mean(column) for column in zip(*trial.curve.values, strict=True))
+            return record.curve.at(record.last_step)
+        return tuple(mean(column) for column in zip(*record.curve.values, strict=True))
 
     def in_flight(self) -> Iterator[TrialView]:
         """The trials that are running, or were cut short and will run again."""
-        yield from self.by_state[TrialState.RUNNING].values()
-        yield from (self.trials[number] for number in self.released)
+        running = self.by_state[TrialState.RUNNING]
+        yield from running.values()
+        yield from (self.trials[number] for number in self.released if number not in running)
 
     def attempt(self, attempt_id: AttemptId) -> Attempt:
         return (
@@ -165,7 +171,3 @@ def _place(ranking: Ranking, trial: TrialView, level: int, objective_index: int)
         ranking.put(trial.number, point.step, point.values[objective_index])
     else:
         ranking.discard(trial.number)
-
-
-def _mean(values: tuple[float, ...]) -> float:
-    return sum(values) / len(values)

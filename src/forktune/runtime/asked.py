@@ -7,7 +7,7 @@ from typing import Any
 from forktune.core import checks
 from forktune.core.errors import InvalidArgumentError, NotReady
 from forktune.core.requests import Done, Finish, Request, Wait
-from forktune.core.results import numbered
+from forktune.core.results import numbered, replica_of
 from forktune.core.settings import Limits
 from forktune.runtime.driver import Driver
 from forktune.runtime.objective import failure
@@ -42,7 +42,11 @@ def ask(driver: Driver, limits: Limits, lease_seconds: float | None) -> Trial | 
 
 
 def tell(
-    driver: Driver, trial: Trial | int, value: object, error: BaseException | str | None
+    driver: Driver,
+    trial: Trial | int,
+    value: object,
+    error: BaseException | str | None,
+    replicate: int | None,
 ) -> int:
     """A number stands for the trial's latest attempt, so that another process can tell it."""
     if isinstance(trial, Trial):
@@ -53,7 +57,9 @@ def tell(
         return trial.number
     with driver.reading() as view:
         record, limits, objectives = numbered(view, trial), view.plan, len(view.directions)
-        if not (attempts := record.replicas[0].attempts):
+        if replicate is None and record.is_fan:
+            raise InvalidArgumentError(f"Trial {record.number} is a fan. Say which replicate=.")
+        if not (attempts := replica_of(record, replicate or 0).attempts):
             raise InvalidArgumentError(f"Trial {record.number} has not started. Ask for it first.")
         attempt = attempts[-1].id
     values = None if value is None else checks.objective_values(value, objectives)

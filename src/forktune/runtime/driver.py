@@ -50,6 +50,7 @@ class Driver:
         self.plugins = plugins
         self._view = StudyView()
         self._view_is_sound = True
+        self._earlier_view = StudyView()
         self._view_lock = threading.RLock()
         # Separate, so that a slow sampler, which holds the view, does not hold up a lease.
         self._log_lock = threading.RLock()
@@ -95,7 +96,7 @@ class Driver:
         with self._view_lock:
             if isinstance(request, Suggest):
                 with self.reading() as view:
-                    request = with_draw(view, self.plugins, request)
+                    request = with_draw(view, self.plugins, request, self._as_of)
             return self._serve(lambda turn: engine.handle(turn, request), limits, lease)
 
     def claim(self, token: str, limits: Limits, lease: Lease | None) -> Assignment | Wait | Done:
@@ -235,6 +236,17 @@ class Driver:
                 f"forktune ({error}). Restore a backup, or upgrade."
             ) from error
         self._view_is_sound = True
+
+    def _as_of(self, position: int) -> StudyView:
+        """A second view, that lags behind. It is only ever asked to move forward."""
+        view, self._earlier_view = self._earlier_view, StudyView()  # In case this is interrupted.
+        if view.position < position:
+            with self._log_lock:
+                bodies = self.log.read(view.position)[: position - view.position]
+            for body in bodies:
+                apply(view, codec.decode(body))
+        self._earlier_view = view
+        return view
 
     def _reap(self, turn: Turn, now: float, spare: str | None) -> None:
         leases = {lease.owner: lease for lease in self.log.leases() if lease.owner != spare}

@@ -1,10 +1,12 @@
 """Choosing where a run's objective executes."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Self
 
 from forktune.core import checks
-from forktune.core.errors import InvalidArgumentError
+from forktune.core.errors import ForktuneWarning, InvalidArgumentError
+from forktune.runtime.gpus import gpu_shares
 from forktune.runtime.inline import run_inline
 from forktune.runtime.objective import Objective
 from forktune.runtime.process import Streams
@@ -18,6 +20,8 @@ class Executor:
     packed: bytes | None
     workers: int
     trial_timeout: float | None
+    # What each worker may see of the GPUs, if they are pinned.
+    gpus: list[str]
 
     @classmethod
     def choose(
@@ -27,23 +31,31 @@ class Executor:
         workers: int,
         timeout: float | None,
         trial_timeout: float | None,
+        gpus_per_trial: float | None,
     ) -> Self:
         workers = checks.whole("workers", workers, minimum=1)
         if trial_timeout is not None:
             trial_timeout = checks.positive("trial_timeout", trial_timeout)
-        needs_processes = workers > 1 or trial_timeout is not None
+        gpus = gpu_shares(gpus_per_trial)
+        needs_processes = workers > 1 or trial_timeout is not None or bool(gpus)
+        if gpus and workers > len(gpus):
+            message = (
+                f"The GPUs hold {len(gpus)} trial(s) at once, so not all {workers} workers start."
+            )
+            warnings.warn(message, ForktuneWarning, stacklevel=3)
+            workers = len(gpus)
         if name is None:
             name = "process" if needs_processes or timeout is not None else "inline"
         if checks.one_of("executor", name, ["inline", "process"]) == "process":
             from forktune.runtime.pool import pack
 
-            return cls(objective, pack(objective), workers, trial_timeout)
+            return cls(objective, pack(objective), workers, trial_timeout, gpus)
         if needs_processes:
             raise InvalidArgumentError(
-                "executor='inline' has one worker and cannot stop it for a trial_timeout. "
+                "executor='inline' has one worker, and can neither time it out nor pin its GPUs. "
                 "Use executor='process'."
             )
-        return cls(objective, None, workers, trial_timeout)
+        return cls(objective, None, workers, trial_timeout, gpus)
 
     @property
     def inline(self) -> bool:
@@ -55,4 +67,4 @@ class Executor:
         elif not run.is_over():  # Starting a worker can take as long as importing PyTorch.
             from forktune.runtime.pool import Pool
 
-            Pool(run, self.packed, self.workers, self.trial_timeout, streams).work()
+            Pool(run, self.packed, self.workers, self.trial_timeout, self.gpus, streams).work()

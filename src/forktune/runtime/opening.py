@@ -5,9 +5,10 @@ import secrets
 import shutil
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from forktune.core import checks
+from forktune.core.aggregate import Aggregate
 from forktune.core.engine.setup import settings_after
 from forktune.core.errors import InvalidArgumentError, StorageError
 from forktune.core.requests import Configure
@@ -77,7 +78,10 @@ def _checked(arguments: dict[str, Any], database: Path | None) -> dict[str, Any]
         "unit": lambda unit: checks.label("unit", unit),
         "horizon": lambda horizon: checks.whole("horizon", horizon, minimum=1),
         "seed": lambda seed: checks.whole("seed", seed),
-        "replicates": _replicates,
+        "replicates": lambda replicates: checks.whole("replicates", replicates, minimum=1),
+        "fan_sync_steps": lambda steps: checks.whole("fan_sync_steps", steps, minimum=1),
+        "aggregate": lambda how: checks.one_of("aggregate", how, get_args(Aggregate)),
+        "rerun": lambda rerun: rerun,
         "checkpoints": lambda folder: _checkpoints(folder, database),
     }
     return {name: checkers[name](value) for name, value in arguments.items() if value is not None}
@@ -86,15 +90,6 @@ def _checked(arguments: dict[str, Any], database: Path | None) -> dict[str, Any]
 def _directions(direction: object) -> tuple[str, ...]:
     listed = direction if isinstance(direction, list | tuple) and direction else [direction]
     return tuple(checks.one_of("direction", each, ["minimize", "maximize"]) for each in listed)
-
-
-def _replicates(replicates: object) -> int:
-    if checks.whole("replicates", replicates, minimum=1) > 1:
-        raise InvalidArgumentError(
-            "This version runs each trial on one seed. Leave replicates out, and loop over seeds "
-            "in the objective."
-        )
-    return 1
 
 
 def _checkpoints(given: object, database: Path | None) -> str | None:

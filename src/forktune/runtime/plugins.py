@@ -7,10 +7,10 @@ from typing import Generic, TypeVar
 import msgspec
 
 from forktune import samplers, schedulers
-from forktune.core.errors import SchedulerError
+from forktune.core.errors import InvalidArgumentError, SchedulerError
 from forktune.core.plugin import Plugin
 from forktune.core.sampler import Sampler
-from forktune.core.scheduler import Scheduler
+from forktune.core.scheduler import FanReportMode, PopulationReportMode, Scheduler
 from forktune.core.settings import Recipe, Settings
 
 P = TypeVar("P", bound=Plugin)
@@ -50,6 +50,21 @@ class _Finder(Generic[P]):
         return made
 
 
+def _check_modes(scheduler: Scheduler, settings: Settings) -> None:
+    name = type(scheduler).__name__
+    if settings.replicates > 1 and scheduler.fan_report_mode() is not FanReportMode.AGGREGATE:
+        raise InvalidArgumentError(
+            f"{name} does not take fans. Leave out replicates=, or if it can judge the aggregate "
+            "of several seeds, have its fan_report_mode() return FanReportMode.AGGREGATE."
+        )
+    declared = scheduler.population_report_mode() is PopulationReportMode.SYNCHRONOUS
+    if declared and type(scheduler).on_population_report is Scheduler.on_population_report:
+        raise InvalidArgumentError(
+            f"{name} declares PopulationReportMode.SYNCHRONOUS, but cannot decide for a batch. "
+            "Give it an on_population_report method."
+        )
+
+
 class PluginFinder:
     def __init__(self, scheduler: Scheduler | None = None, sampler: Sampler | None = None) -> None:
         self._scheduler = _Finder("scheduler", schedulers, scheduler)
@@ -73,5 +88,6 @@ class PluginFinder:
         # A study opens for reading without the user's own classes.
         if scheduler := self.scheduler_if_known(settings.scheduler):
             scheduler.check(settings)
+            _check_modes(scheduler, settings)
         with suppress(SchedulerError):
             self.sampler(settings.sampler).check(settings)

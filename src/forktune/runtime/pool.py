@@ -14,6 +14,7 @@ import cloudpickle
 from forktune.core.errors import ForktuneError, InvalidArgumentError, StaleAttemptError
 from forktune.core.records import AttemptId
 from forktune.core.requests import Assignment, Done, Fail, Release
+from forktune.runtime.gpus import VISIBLE
 from forktune.runtime.objective import Objective
 from forktune.runtime.process import Streams, WorkerProcess
 from forktune.runtime.run import POLL_SECONDS, Run
@@ -49,6 +50,7 @@ def pack(objective: Objective) -> bytes:
 @dataclass
 class _Worker:
     process: WorkerProcess
+    slot: int
     loaded: bool = False
     attempt: AttemptId | None = None
     since: float = 0.0
@@ -56,12 +58,19 @@ class _Worker:
 
 class Pool:
     def __init__(
-        self, run: Run, objective: bytes, size: int, trial_timeout: float | None, streams: Streams
+        self,
+        run: Run,
+        objective: bytes,
+        size: int,
+        trial_timeout: float | None,
+        gpus: list[str],
+        streams: Streams,
     ) -> None:
         self._run = run
         self._setup = Setup(objective, run.driver.store, sys.argv)
         self._size = size
         self._trial_timeout = trial_timeout
+        self._gpus = gpus
         self._streams = streams
         # Left alone, each worker's BLAS would start a thread for every core.
         share = {"OMP_NUM_THREADS": str(max(_cores() // size, 1))} if size > 1 else {}
@@ -85,8 +94,12 @@ class Pool:
 
     def _hand_out(self) -> bool:
         """Give free workers work, and say whether the run goes on."""
-        while len(self._workers) < self._size:
-            self._workers.append(_Worker(WorkerProcess(self._environment, self._streams)))
+        for slot in sorted({*range(self._size)} - {worker.slot for worker in self._workers}):
+            # CUDA reads this once, so a worker keeps its share for life.
+            pinned = {VISIBLE: self._gpus[slot]} if self._gpus else {}
+            self._workers.append(
+                _Worker(WorkerProcess(self._environment | pinned, self._streams), slot)
+            )
         # Only a worker that has loaded the objective claims, so one that cannot creates no trial.
         for worker in self._workers:
             if worker.loaded and worker.attempt is None:

@@ -101,9 +101,14 @@ class Run:
             return
         if isinstance(ending, Release):
             return
-        raised = raised and isinstance(ending, Fail)
-        self._raised[ending.attempt.trial] = raised
-        self._streak = self._streak + 1 if raised else 0
+        number = ending.attempt.trial
+        with self.driver.reading() as view:
+            state = view.trials[number].state
+        # One replicate's return says nothing of its trial, and a fan fails only once.
+        if state in (TrialState.RUNNING, TrialState.WAITING) or self._raised[number]:
+            return
+        self._raised[number] = raised and isinstance(ending, Fail) and state is TrialState.FAILED
+        self._streak = self._streak + 1 if self._raised[number] else 0
         first = list(islice(self._raised.values(), FIRST_FAILURES))
         if self._streak >= FAILURES_IN_A_ROW or first == [True] * FIRST_FAILURES:
             self._halt("failures", "The run stopped, as its trials kept raising.")

@@ -49,6 +49,7 @@ from forktune.schedulers.median import MedianPruner
 from forktune.schedulers.nop import NopScheduler
 from forktune.schedulers.pasha import Pasha
 from forktune.schedulers.patient import Patient
+from forktune.schedulers.pb2 import Pb2
 from forktune.schedulers.pbt import DEFAULT_BOTTOM_FRACTION, DEFAULT_TOP_FRACTION, Pbt, TieBreak
 from forktune.schedulers.perturb import DEFAULT_PERTURB_DOWN, DEFAULT_PERTURB_UP, Perturb
 from forktune.schedulers.pow3 import MIN_ALPHA, REMAINING_FACTOR, Pow3Fit, fit_pow3
@@ -93,6 +94,7 @@ __all__ = [
     "Pasha",
     "Patient",
     "Pause",
+    "Pb2",
     "Pbt",
     "Perturb",
     "PopulationDecision",

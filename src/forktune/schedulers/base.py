@@ -36,6 +36,14 @@ class BuiltInScheduler(Scheduler):
         """Store arguments in their checked form, past the dataclass's freeze."""
         vars(self).update(checked)
 
+    def _require_meetings_at(self, settings: Settings, first: int, what: str) -> None:
+        """Each of its decision steps is a multiple of `first`, and a fan must meet at them all."""
+        if (interval := settings.fan_sync_steps) and first % interval:
+            raise InvalidArgumentError(
+                f"fan_sync_steps={interval} misses {type(self).__name__}'s {what} at {first}. "
+                f"Leave it out, or make it {first} or a divisor of that."
+            )
+
     def _require_rising_steps(self, settings: Settings) -> None:
         if not settings.ordered:
             raise InvalidArgumentError(

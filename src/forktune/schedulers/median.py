@@ -57,6 +57,9 @@ class MedianPruner(BuiltInScheduler):
         progress = step if study.settings.ordered else len(trial.curve)
         return progress >= self.warmup and len(self._peers(study, step)) >= self.min_trials
 
+    def next_decision_step(self, study: StudyView, trial: TrialView, after: int) -> int:
+        return max(after + 1, self.warmup)
+
     def on_report(
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
     ) -> Decision:

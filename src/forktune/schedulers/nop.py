@@ -16,3 +16,6 @@ class NopScheduler(BuiltInScheduler):
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
     ) -> Decision:
         return CONTINUE
+
+    def next_decision_step(self, study: StudyView, trial: TrialView, after: int) -> None:
+        return None

@@ -100,7 +100,12 @@ class ParetoOrder:
 
 
 def _dominates(first: Array, second: Array) -> Array:
-    return np.asarray((first <= second).all(axis=-1) & (first < second).any(axis=-1))
+    # Column by column, since NumPy is slow to reduce along so short an axis.
+    no_worse, better = first[..., 0] <= second[..., 0], first[..., 0] < second[..., 0]
+    for column in range(1, first.shape[-1]):
+        no_worse &= first[..., column] <= second[..., column]
+        better |= first[..., column] < second[..., column]
+    return np.asarray(no_worse & better)
 
 
 def _crowding_distances(losses: Array) -> Array:

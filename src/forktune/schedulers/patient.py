@@ -131,6 +131,11 @@ class Patient(BuiltInScheduler):
     def judges(self, study: StudyView, trial: TrialView, step: int) -> bool:
         return self.inner.judges(study, trial, step)
 
+    def next_decision_step(self, study: StudyView, trial: TrialView, after: int) -> int | None:
+        if trial.delayed_verdict:
+            return after + 1
+        return self.inner.next_decision_step(study, trial, after)
+
     def needs_checkpoint(self, study: StudyView, trial: TrialView, step: int) -> bool:
         return self.inner.needs_checkpoint(study, trial, step)
 

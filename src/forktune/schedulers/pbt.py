@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from random import Random
+from typing import NamedTuple
 
 from forktune.core import checks
 from forktune.core.checks import Scalar
@@ -31,6 +32,15 @@ class TieBreak(StrEnum):
 
     STRICT = "strict"
     OLDEST = "oldest"
+
+
+class Exploit(NamedTuple):
+    """A fork that has its donor, and needs its parameters."""
+
+    boundary: int
+    donor: Standing
+    # The parameters of the children decided before it at the same barrier.
+    siblings: Sequence[dict[str, Scalar]]
 
 
 @dataclass(frozen=True)
@@ -100,6 +110,7 @@ class Pbt(BuiltInScheduler):
     def check(self, settings: Settings) -> None:
         super().check(settings)
         self._require_rising_steps(settings)
+        self._require_meetings_at(settings, self.interval, "boundary")
 
     def on_report(
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
@@ -115,19 +126,24 @@ class Pbt(BuiltInScheduler):
     ) -> list[PopulationDecision]:
         """Decide the members furthest behind. The others wait for them to catch up."""
         boundary = min(report.step // self.interval for report in reports) * self.interval
-        return [
-            PopulationDecision(
-                report.trial.number, self._exploit(study, report.trial, report.step, boundary)
-            )
-            for report in reports
-            if report.step < boundary + self.interval
-        ]
+        decisions: list[PopulationDecision] = []
+        siblings: list[dict[str, Scalar]] = []
+        for report in reports:
+            if report.step < boundary + self.interval:
+                decision = self._exploit(study, report.trial, report.step, boundary, siblings)
+                decisions.append(PopulationDecision(report.trial.number, decision))
+                if isinstance(decision, Fork | Restart):
+                    siblings.append(study.trials[decision.parent].params | decision.mutation)
+        return decisions
 
     def population_report_mode(self) -> PopulationReportMode:
         return PopulationReportMode.SYNCHRONOUS if self.sync else PopulationReportMode.UNSUPPORTED
 
     def judges(self, study: StudyView, trial: TrialView, step: int) -> bool:
         return bool(self._crossed(study, trial, step))
+
+    def next_decision_step(self, study: StudyView, trial: TrialView, after: int) -> int:
+        return (after // self.interval + 1) * self.interval
 
     def needs_checkpoint(self, study: StudyView, trial: TrialView, step: int) -> bool:
         return (self.sync or self._copies_weights) and bool(self._crossed(study, trial, step))
@@ -155,7 +171,14 @@ class Pbt(BuiltInScheduler):
         first = (trial.step_before(step) // self.interval + 1) * self.interval
         return range(first, step + 1, self.interval)
 
-    def _exploit(self, study: StudyView, trial: TrialView, step: int, boundary: int) -> Decision:
+    def _exploit(
+        self,
+        study: StudyView,
+        trial: TrialView,
+        step: int,
+        boundary: int,
+        siblings: Sequence[dict[str, Scalar]] = (),
+    ) -> Decision:
         ranking = study.ranking(boundary, self.objective_index)
         if (place := ranking.place_of(trial.number)) is None:
             return CONTINUE
@@ -167,7 +190,7 @@ class Pbt(BuiltInScheduler):
         rng = study.rng(trial.number, "pbt", step)
         if (donor := self._donor(study, ranking, min(top, ahead), rng)) is None:
             return CONTINUE
-        mutation, changes = self._explore(study.trials[donor.trial], rng)
+        mutation, changes = self._explore(study, Exploit(boundary, donor, siblings), rng)
         reason = (
             f"{at_step(study.unit, step)}trial {trial.number}'s {show(value)} ranked "
             f"{ordinal(ahead + 1)} of {size}, in the worst {bottom}. The donor is trial "
@@ -190,15 +213,25 @@ class Pbt(BuiltInScheduler):
         rest = [ranking[place] for place in range(top) if usable(ranking[place])]
         return rest[int(rng.random() * len(rest))] if rest else None
 
-    def _explore(self, donor: TrialView, rng: Random) -> tuple[dict[str, Scalar], str]:
+    def _mutable(self, donor: TrialView) -> dict[str, Numeric]:
+        return {
+            name: space
+            for name, space in sorted(donor.spaces.items())
+            if isinstance(space, Numeric) and space.mutable and name not in self.frozen
+        }
+
+    def _explore(
+        self, study: StudyView, exploit: Exploit, rng: Random
+    ) -> tuple[dict[str, Scalar], str]:
+        """The mutation, and the same in words."""
+        donor = study.trials[exploit.donor.trial]
         mutation: dict[str, Scalar] = {}
         changes = []
-        for name, space in sorted(donor.spaces.items()):
+        for name, space in self._mutable(donor).items():
             old = donor.params[name]
-            if isinstance(space, Numeric) and space.mutable and name not in self.frozen:
-                assert isinstance(old, int | float)
-                mutation[name], operation = self.perturb.apply(old, space, rng)
-                changes.append(f"{name} {show(old)} -> {show(mutation[name])} ({operation})")
+            assert isinstance(old, int | float)
+            mutation[name], operation = self.perturb.apply(old, space, rng)
+            changes.append(f"{name} {show(old)} -> {show(mutation[name])} ({operation})")
         return mutation, ", ".join(changes) or "no parameter can change"
 
     def _may_lead(self, study: StudyView, trial: TrialView, boundary: int) -> bool:

@@ -73,9 +73,13 @@ class RungScheduler(BuiltInScheduler):
     def check(self, settings: Settings) -> None:
         super().check(settings)
         self._require_rising_steps(settings)
+        self._require_meetings_at(settings, self.min_resource, "rung")
 
     def judges(self, study: StudyView, trial: TrialView, step: int) -> bool:
         return bool(self._crossed(study, trial, step))
+
+    def next_decision_step(self, study: StudyView, trial: TrialView, after: int) -> int:
+        return next(level for level in self._ladder_of(study, trial.number) if level > after)
 
     def rung_table(self, study: StudyView) -> RungTable:
         """The values at each rung, over all brackets."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from forktune.core import results
-from forktune.core.records import TrialView
+from forktune.core.records import Attempt, TrialView
 from forktune.core.scheduler import PopulationReportMode
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
@@ -20,13 +20,12 @@ class Status:
     fraction: float
     best: str
     tally: str
-    # For each running trial: its number, origin, step, last value and parameters.
+    # For each running attempt: its number, origin, step, last value and parameters.
     running: list[tuple[str, ...]]
 
     @classmethod
     def of(cls, run: Run, view: StudyView) -> Self:
-        running = sorted(view.by_state[TrialState.RUNNING].items())
-        rows = [_row(view, trial) for _, trial in running]
+        rows = [_row(view, view.open_attempts[running]) for running in sorted(view.open_attempts)]
         name, begun = printable(view.name), view.steps_spent > 0
         return cls(name, begun, _fraction(run, view), best_text(view), tally_text(view), rows)
 
@@ -45,13 +44,14 @@ def best_text(view: StudyView) -> str:
     return f"best {show_values(view.score(best) or ())} (trial {best.number})"
 
 
-def _row(view: StudyView, trial: TrialView) -> tuple[str, ...]:
-    step = trial.start_step if trial.last_step is None else trial.last_step
+def _row(view: StudyView, attempt: Attempt) -> tuple[str, ...]:
+    number, replicate, _ = attempt.id
+    trial = view.trials[number]
     return (
-        f"trial {trial.number}",
+        f"trial {number}" + (f", replicate {replicate}" if trial.is_fan else ""),
         "" if trial.parent is None else f"from {trial.parent} at {trial.start_step}",
-        f"{printable(view.unit)} {step}" + (f"/{view.horizon}" if view.horizon else ""),
-        show_values(view.score(trial) or ()),
+        f"{printable(view.unit)} {attempt.position}" + (f"/{view.horizon}" if view.horizon else ""),
+        show_values(view.reported_score(trial.replicas[replicate]) or ()),
         params_text(trial.params),
     )
 

@@ -20,6 +20,16 @@ from forktune.core.scheduler import Scheduler
 from forktune.core.states import TrialState
 
 
+def judge(turn: Turn, trial: TrialView, step: int, values: tuple[float, ...]) -> bool:
+    """Put a new point of the trial's curve to the scheduler, unless it is past judging."""
+    view = turn.view
+    if trial.finishing_from is not None or view.is_final(trial, step):
+        return False
+    decision = turn.consult(lambda scheduler: scheduler.on_report(view, trial, step, values))
+    carry_out(turn, trial, step, decision)
+    return True
+
+
 def carry_out(turn: Turn, trial: TrialView, step: int, decision: object) -> AnyDecision:
     """Return the decision that took effect."""
     if not isinstance(decision, AnyDecision):

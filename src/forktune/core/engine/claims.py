@@ -26,18 +26,17 @@ def claim(turn: Turn, request: Claim) -> Assignment | Wait | Done:
             return Wait() if _may_bring_work(turn) else Done("trials")
         if turn.limits != view.plan:
             turn.emit(Planned(turn.limits))
-        step, checkpoint = starting_point(view, trial, trial.replicas[0])
-        turn.emit(Started(trial.number, request.token, step, checkpoint, request.owner))
+        replicate = trial.next_replicate or 0
+        step, checkpoint = starting_point(view, trial.replicas[replicate])
+        turn.emit(Started(trial.number, request.token, step, checkpoint, request.owner, replicate))
     return _assignment(view, turn.attempt(view.claims[request.token]))
 
 
-def starting_point(
-    view: StudyView, trial: TrialView, replica: Replica
-) -> tuple[int, Checkpoint | None]:
+def starting_point(view: StudyView, replica: Replica) -> tuple[int, Checkpoint | None]:
     """Its own checkpoint, else the donor's, else nothing."""
     if (step := replica.resume_step(view.horizon)) is not None:
         return step, replica.checkpoints[step]
-    return (trial.start_step, replica.inherited) if replica.inherited else (0, None)
+    return (replica.start_step, replica.inherited) if replica.inherited else (0, None)
 
 
 def _next_trial(turn: Turn) -> TrialView | None:
@@ -114,30 +113,30 @@ def _finisher(turn: Turn) -> TrialView | None:
 
 
 def _may_bring_work(turn: Turn) -> bool:
-    """Whether a running trial could still fork, pause, or be lost and need a new owner."""
+    """Whether a running trial could still fork, pause, free a replicate, or be lost."""
     attempts, scheduler = turn.view.open_attempts.values(), turn.scheduler
-    if scheduler.pauses or scheduler.forks is not False:
+    held = any(trial.held_for for trial in turn.view.by_state[TrialState.RUNNING].values())
+    if held or scheduler.pauses or scheduler.forks is not False:
         return bool(attempts)
     return any(attempt.owner for attempt in attempts)
 
 
 def _assignment(view: StudyView, attempt: Attempt) -> Assignment:
-    trial = view.trials[attempt.id.trial]
-    inherited = trial.replicas[attempt.id.replicate].inherited
+    number, replicate, _ = attempt.id
+    trial, rerun = view.trials[number], view.settings.rerun
     origin = trial.origin
     # A restart applies until the child has a checkpoint of its own.
-    at_origin = origin and attempt.checkpoint == next(
-        iter(origin.checkpoints[attempt.id.replicate :]), None
-    )
+    pinned = origin.checkpoints[replicate] if origin and origin.checkpoints else None
     return Assignment(
         attempt=attempt.id,
+        number=number + (rerun.first_number if rerun else 0),
         params=dict(trial.params),
         undeclared=frozenset(() if origin else trial.params.keys() - trial.spaces.keys()),
         start_step=attempt.start_step,
         checkpoint=attempt.checkpoint,
-        parent_checkpoint=inherited,
-        restart_mode=origin.restart if origin and at_origin else None,
-        seed=replicate_seed(view.settings.seed, attempt.id.replicate),
+        parent_checkpoint=trial.replicas[replicate].inherited,
+        restart_mode=origin.restart if origin and attempt.checkpoint == pinned else None,
+        seed=rerun.seeds[replicate] if rerun else replicate_seed(view.settings.seed, replicate),
         horizon=view.horizon,
         objectives=len(view.directions),
     )

@@ -2,10 +2,11 @@
 
 import math
 
-from forktune.core.engine import actions
+from forktune.core.aggregate import combine
+from forktune.core.engine import actions, fans
 from forktune.core.engine.turn import Turn
 from forktune.core.errors import InvalidArgumentError
-from forktune.core.events import Ended, Refunded, ReleaseCause, Released, Saved
+from forktune.core.events import Ended, Refunded, ReleaseCause, Released, Returned, Saved
 from forktune.core.records import Attempt, TrialView
 from forktune.core.requests import Fail, Finish, Refund, Release
 from forktune.core.space import Int
@@ -18,23 +19,44 @@ MAX_LOSSES = 3
 
 def finish(turn: Turn, request: Finish) -> None:
     attempt = turn.attempt(request.attempt)
-    trial = turn.view.trials[attempt.id.trial]
+    number, replicate, _ = attempt.id
+    trial = turn.view.trials[number]
     if attempt.decision.stops:
         return
-    values = request.values or turn.view.score(trial)
+    replica = trial.replicas[replicate]
+    values = request.values or turn.view.reported_score(replica)
+    usable = values if values and not any(map(math.isnan, values)) else None
+    if not attempt.open:
+        if usable != (replica.result if trial.is_fan else trial.final_values):
+            raise _already_ended(trial, replicate)
+        return
+    if request.checkpoint:
+        turn.emit(Saved(number, request.checkpoint, replicate))
     if values is None:
         reason = "It has no result: the objective must return a value or call trial.report."
-        ending = Ended(trial.number, TrialState.FAILED, None, reason)
-    elif any(map(math.isnan, values)):
-        ending = Ended(trial.number, TrialState.FAILED, None, "Its final value is NaN.")
+        _end_in_failure(turn, attempt, reason)
+    elif usable is None:
+        _end_in_failure(turn, attempt, "Its final value is NaN.")
+    elif trial.is_fan:
+        take_return(turn, Returned(number, replicate, usable))
     else:
-        ending = Ended(trial.number, TrialState.COMPLETE, values)
-    if attempt.open:
-        if request.checkpoint:
-            turn.emit(Saved(trial.number, request.checkpoint, attempt.id.replicate))
-        actions.end(turn, ending)
-    elif (ending.state, ending.values) != (trial.state, trial.final_values):
-        raise _already_ended(trial)
+        actions.end(turn, Ended(number, TrialState.COMPLETE, usable))
+
+
+def take_return(turn: Turn, event: Returned) -> int:
+    """One replicate is done, and with the last the trial. Says how many decisions that led to."""
+    view, trial = turn.view, turn.view.trials[event.trial]
+    turn.emit(event)
+    rows = [replica.result for replica in trial.replicas if replica.result]
+    if len(rows) < len(trial.replicas):
+        return fans.gather(turn, trial, None)
+    values = combine(rows, view.settings.aggregate, view.directions)
+    if any(map(math.isnan, values)):
+        reason = "Its final value is NaN: its replicates ended at opposite infinities."
+        actions.end(turn, Ended(trial.number, TrialState.FAILED, None, reason))
+    else:
+        actions.end(turn, Ended(trial.number, TrialState.COMPLETE, values))
+    return 0
 
 
 def fail(turn: Turn, request: Fail) -> None:
@@ -42,19 +64,18 @@ def fail(turn: Turn, request: Fail) -> None:
     trial = turn.view.trials[attempt.id.trial]
     if attempt.open:
         parts = (request.reason, _shape_hint(turn.view, trial, attempt), request.details)
-        reason = "\n".join(filter(None, parts))
-        actions.end(turn, Ended(trial.number, TrialState.FAILED, None, reason))
+        _end_in_failure(turn, attempt, "\n".join(filter(None, parts)))
     elif not attempt.decision.stops and trial.state is not TrialState.FAILED:
-        raise _already_ended(trial)
+        raise _already_ended(trial, attempt.id.replicate)
 
 
 def release(turn: Turn, request: Release) -> None:
     number, replicate, _ = request.attempt
-    if not turn.view.attempt(request.attempt).open:
+    if not (attempt := turn.view.attempt(request.attempt)).open:
         return
     if request.counts and turn.view.trials[number].replicas[replicate].losses + 1 >= MAX_LOSSES:
         reason = f"{request.reason} It was lost {MAX_LOSSES} times in a row with no new checkpoint."
-        actions.end(turn, Ended(number, TrialState.FAILED, None, reason, lost=True))
+        _end_in_failure(turn, attempt, reason, lost=True)
     else:
         cause: ReleaseCause = "lost" if request.counts else "interrupted"
         turn.emit(Released(number, cause, request.reason, replicate))
@@ -71,16 +92,29 @@ def refund(turn: Turn, request: Refund) -> None:
         turn.emit(Refunded(numbers))
 
 
-def _already_ended(trial: TrialView) -> InvalidArgumentError:
-    score = f" with {show_values(trial.final_values)}" if trial.final_values else ""
-    return InvalidArgumentError(
-        f"Trial {trial.number} is already {trial.state}{score}, and a result cannot be changed."
-    )
+def _end_in_failure(turn: Turn, attempt: Attempt, reason: str, *, lost: bool = False) -> None:
+    number, replicate, _ = attempt.id
+    if turn.view.trials[number].is_fan:
+        reason = f"Replicate {replicate}: {reason}"
+    actions.end(turn, Ended(number, TrialState.FAILED, None, reason, lost, replicate))
+
+
+def _already_ended(trial: TrialView, replicate: int) -> InvalidArgumentError:
+    if result := trial.replicas[replicate].result:
+        fate = f"Replicate {replicate} of trial {trial.number} is already done"
+    else:
+        fate, result = f"Trial {trial.number} is already {trial.state}", trial.final_values
+    score = f" with {show_values(result)}" if result else ""
+    return InvalidArgumentError(f"{fate}{score}, and a result cannot be changed.")
 
 
 def _shape_hint(view: StudyView, trial: TrialView, attempt: Attempt) -> str | None:
     """A child that fails before it reports, after an integer changed, likely failed to load."""
-    if trial.origin is None or attempt.checkpoint is None or trial.curve:
+    if (
+        trial.origin is None
+        or attempt.checkpoint is None
+        or trial.replicas[attempt.id.replicate].curve
+    ):
         return None
     donor = view.trials[trial.origin.parent]
     changes = [

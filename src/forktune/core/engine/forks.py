@@ -33,7 +33,7 @@ def plan(turn: Turn, fork: Fork | Restart, reporter: int | None, step: int | Non
             f"Trial {donor.number} has no checkpoint at {view.unit} {donor_step}, so its child "
             f"takes only its parameters and starts from 0. {HOW_TO_SAVE}"
         )
-    elif view.is_final(donor, donor_step):
+    elif view.is_final(donor, max(donor.steps_at(donor_step))):
         return f"Trial {donor.number} is at the horizon, so a child has nothing to train."
     number = len(view.trials)
     return Forked(number, donor.number, donor_step, checkpoints, mutation, reason, reporter, mode)

@@ -1,5 +1,7 @@
 """A trial's parameters and attributes."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from forktune.core.checks import Scalar
@@ -9,6 +11,7 @@ from forktune.core.events import AttrSet, Enqueued, ParamSet
 from forktune.core.fold import attr_bytes
 from forktune.core.records import TrialView
 from forktune.core.requests import Draw, Enqueue, SetAttr, Suggest
+from forktune.core.scheduler import PopulationReportMode
 from forktune.core.space import MAX_PARAMS, Numeric, Space
 from forktune.core.view import StudyView
 
@@ -26,12 +29,21 @@ def enqueue(turn: Turn, request: Enqueue) -> int:
     return view.enqueues[request.token]
 
 
-def with_draw(view: StudyView, plugins: Plugins, request: Suggest) -> Suggest:
-    """Add the sampler's proposal if one is needed. It may be slow, so it runs before the lock."""
+def with_draw(
+    view: StudyView, plugins: Plugins, request: Suggest, as_of: Callable[[int], StudyView]
+) -> Suggest:
+    """Add the sampler's proposal if one is needed. It may be slow, so it runs before the lock.
+
+    A synchronous population's sampler reads the study `as_of` the last boundary, since what has
+    happened since depends on the number of workers.
+    """
     trial = view.trials[request.attempt.trial]
     if request.name in trial.params:
         return request
     sampler = plugins.sampler(view.settings.sampler)
+    mode = plugins.scheduler(view.settings.scheduler).population_report_mode()
+    if mode is PopulationReportMode.SYNCHRONOUS:
+        view = as_of(view.boundary_position)
     try:
         value = request.space.admit(sampler.sample(view, trial, request.name, request.space))
     except Exception as error:
@@ -70,7 +82,7 @@ def _carry_over(trial: TrialView, name: str, space: Space) -> Scalar:
         and isinstance(value, int | float)
     ):
         # A child moves into the new range. A trial that has trained keeps what it trained with.
-        untrained_child = trial.origin is not None and not trial.curve
+        untrained_child = trial.origin and not any(replica.curve for replica in trial.replicas)
         if (untrained_child and space.mutable) or type(space) is not type(earlier):
             return space.fit(value)
     if type(space) is type(earlier):

@@ -1,7 +1,7 @@
 """Taking a report, and answering it."""
 
 from forktune.core.decisions import AnyDecision
-from forktune.core.engine import actions
+from forktune.core.engine import actions, fans
 from forktune.core.engine.turn import Turn
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.events import Checkpoint, Released, Reported
@@ -21,43 +21,40 @@ def report(turn: Turn, request: Report) -> AnyDecision | SaveFirst:
     if attempt.instances is None:
         _check_order(attempt, step)
     if request.checkpoint:
-        _check_not_overwritten(turn, trial, replica, step, request.checkpoint)
+        _check_not_overwritten(turn, replica, step, request.checkpoint)
 
-    final = view.is_final(trial, step)
+    final = view.is_final(replica, step)
     halt = None if final else _halt(turn, attempt.charge_for(step))
     if request.can_save and not request.checkpoint:
-        if final or halt or not replica.checkpoints:
-            return SaveFirst()
-        if turn.consult(lambda scheduler: scheduler.needs_checkpoint(view, trial, step)):
+        first = not replica.checkpoints
+        if first or final or halt or _may_stop_or_donate(turn, trial, step):
             return SaveFirst()
 
-    values, replicate = request.values, attempt.id.replicate
+    number, replicate, _ = attempt.id
     record(
-        turn, Reported(trial.number, step, values, request.metrics, request.checkpoint, replicate)
+        turn, Reported(number, step, request.values, request.metrics, request.checkpoint, replicate)
     )
+    if trial.is_fan and attempt.open and not final:
+        fans.hold_if_ahead(turn, trial, attempt)
     if halt and attempt.open:
-        turn.emit(
-            Released(
-                trial.number,
-                "halted",
-                f"{halt} It waits at {view.unit} {step}.",
-                attempt.id.replicate,
-            )
-        )
+        turn.emit(Released(number, "halted", f"{halt} It waits at {view.unit} {step}.", replicate))
     return attempt.decision
 
 
-def record(turn: Turn, event: Reported) -> bool:
-    """Add the report, have it judged unless it is final or a repeat, and say whether it was."""
-    view, step, values = turn.view, event.step, event.values
-    trial = view.trials[event.trial]
-    repeat = _is_repeat(turn, trial.replicas[event.replicate], step)
-    judged = trial.finishing_from is None and not (repeat or view.is_final(trial, step))
+def record(turn: Turn, event: Reported) -> int:
+    """Add the report, and say how many decisions it led to. A repeat leads to none."""
+    trial = turn.view.trials[event.trial]
+    repeat = _is_repeat(turn, trial.replicas[event.replicate], event.step)
     turn.emit(event)
-    if judged:
-        decision = turn.consult(lambda scheduler: scheduler.on_report(view, trial, step, values))
-        actions.carry_out(turn, trial, step, decision)
-    return judged
+    if trial.is_fan:
+        return fans.gather(turn, trial, event.step)
+    return not repeat and actions.judge(turn, trial, event.step, event.values)
+
+
+def _may_stop_or_donate(turn: Turn, trial: TrialView, step: int) -> bool:
+    if trial.is_fan and turn.view.settings.ordered:
+        return fans.reaches_sync(turn, trial, step)
+    return turn.consult(lambda scheduler: scheduler.needs_checkpoint(turn.view, trial, step))
 
 
 def _is_duplicate(replica: Replica, attempt: Attempt, request: Report) -> bool:
@@ -92,17 +89,15 @@ def _check_order(attempt: Attempt, step: int) -> None:
         )
 
 
-def _check_not_overwritten(
-    turn: Turn, trial: TrialView, replica: Replica, step: int, checkpoint: Checkpoint
-) -> None:
+def _check_not_overwritten(turn: Turn, replica: Replica, step: int, checkpoint: Checkpoint) -> None:
     if checkpoint.managed or not (turn.view.forks or turn.scheduler.forks):
         return
-    inherited = trial.start_step if checkpoint == replica.inherited else step
+    inherited = replica.start_step if checkpoint == replica.inherited else step
     if (earlier := replica.step_of_ref.get(checkpoint.ref, inherited)) != step:
         raise InvalidArgumentError(
             f"Checkpoint {checkpoint.ref!r} was recorded at step {earlier} and again at step "
             f"{step}, so it was overwritten, and a fork would load the wrong weights. Put the "
-            "trial's number and the step in its name, or use trial.checkpoint_dir()."
+            "trial, replicate and step in its name, or use trial.checkpoint_dir()."
         )
 
 

@@ -20,11 +20,12 @@ def sweep(turn: Turn, request: Sweep) -> tuple[str, ...]:
         users = (trial, *(view.trials[child] for child in trial.children))
         if any(_starts_from(view, user, holder.replicate, checkpoint) for user in users):
             return True
-        return (
-            request.keep_donors
-            and replica.checkpoints.get(holder.step) == checkpoint
-            and turn.consult(lambda scheduler: scheduler.may_donate(view, trial, holder.step))
-        )
+        if not request.keep_donors or replica.checkpoints.get(holder.step) != checkpoint:
+            return False
+        if trial.is_fan and holder.step not in replica.meetings:
+            return False  # A fan is only ranked, and so only copied, where its replicates met.
+        step = replica.meetings.get(holder.step, holder.step)
+        return turn.consult(lambda scheduler: scheduler.may_donate(view, trial, step))
 
     refs = tuple(
         ref for ref, holder in view.managed.items() if not needed(Checkpoint(ref, True), holder)
@@ -44,10 +45,6 @@ def _starts_from(view: StudyView, trial: TrialView, replicate: int, checkpoint: 
     if trial.state.finished:
         return False
     replica = trial.replicas[replicate]
-    if (
-        replica.attempts
-        and replica.attempts[-1].open
-        and replica.attempts[-1].checkpoint == checkpoint
-    ):
+    if replica.running and replica.attempts[-1].checkpoint == checkpoint:
         return True
-    return checkpoint in (replica.latest_checkpoint, starting_point(view, trial, replica)[1])
+    return checkpoint in (replica.latest_checkpoint, starting_point(view, replica)[1])

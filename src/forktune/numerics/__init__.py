@@ -1,0 +1,1 @@
+"""Numerical models that schedulers and samplers share. They load NumPy and SciPy."""

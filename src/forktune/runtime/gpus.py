@@ -1,0 +1,50 @@
+"""Sharing out the GPUs that the user has made visible, one fixed share for each worker."""
+
+import math
+import os
+import subprocess
+from itertools import takewhile
+
+from forktune.core import checks
+from forktune.core.errors import InvalidArgumentError
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+def gpu_shares(gpus_per_trial: object) -> list[str]:
+    """A value of CUDA_VISIBLE_DEVICES for each trial that can run at once; none for no pinning."""
+    if gpus_per_trial is None or not (
+        wanted := checks.finite("gpus_per_trial", gpus_per_trial, minimum=0)
+    ):
+        return []
+    if wanted > 1 and not wanted.is_integer():
+        raise checks.refuse("gpus_per_trial", "a whole number, or a fraction below 1", wanted)
+    devices = _devices()
+    if wanted > len(devices):
+        found = (
+            f"{VISIBLE}={os.environ[VISIBLE]!r} gives"
+            if VISIBLE in os.environ
+            else "nvidia-smi lists"
+        )
+        raise InvalidArgumentError(
+            f"gpus_per_trial={wanted:g}, but {found} {len(devices)} GPU(s). Lower gpus_per_trial, "
+            f"leave it out, or set {VISIBLE}."
+        )
+    if wanted < 1:
+        # Round robin, so that no GPU is shared while another is idle.
+        return devices * min(math.floor(1 / wanted + 1e-9), 1024)
+    size = int(wanted)
+    return [",".join(devices[at : at + size]) for at in range(0, len(devices) - size + 1, size)]
+
+
+def _devices() -> list[str]:
+    if VISIBLE in os.environ:
+        listed = (device.strip() for device in os.environ[VISIBLE].split(","))
+        # As CUDA reads it: an empty or negative entry ends the list.
+        return list(dict.fromkeys(takewhile(lambda device: device and device[0] != "-", listed)))
+    # By UUID, since nvidia-smi and CUDA may number the devices differently.
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    try:
+        return subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()
+    except (OSError, subprocess.CalledProcessError):
+        return []
