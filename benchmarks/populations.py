@@ -73,7 +73,7 @@ TASKS = {
 
 def with_interval(values, sign=""):
     margin = scipy.stats.t.ppf(0.975, len(values) - 1) * scipy.stats.sem(values)
-    return f"{np.mean(values):{sign}.3g} ± {margin:.2g}"
+    return f"{np.mean(values):{sign}.3g} ± {margin:.3g}"
 
 
 def main():

@@ -5,8 +5,8 @@ import numpy as np
 
 import forktune as ft
 
-ENVIRONMENTS = 16
-ROLLOUT = 48
+ENVIRONMENTS = 4
+ROLLOUT = 32
 
 
 class Agent:
@@ -43,7 +43,7 @@ class Agent:
 
 
 def train(trial: ft.Trial) -> None:
-    lr = trial.suggest_float("lr", 0.01, 100, log=True)
+    lr = trial.suggest_float("lr", 0.01, 1000, log=True)
     lookahead = trial.suggest_float("lookahead", 2, 200, log=True)
     # The environment and the generator are in the state, so a pause changes nothing.
     agent = trial.load_state(init=lambda: Agent(trial.seed))

@@ -15,7 +15,7 @@ from forktune.core.fold import fold
 from forktune.core.settings import Limits, Settings
 from forktune.core.view import StudyView
 from forktune.runtime.plugins import PluginFinder
-from forktune.schedulers import Resume, Stop
+from forktune.schedulers import FanReportMode, Resume, Stop
 
 HORIZON, INTERVAL = 12, 3
 SPACE = ft.Float(0.1, 1.0)
@@ -37,6 +37,9 @@ class Whimsical(ft.Scheduler):
             weights=[10, 3, 1, 2],
         )[0]
 
+    def fan_report_mode(self):
+        return FanReportMode.AGGREGATE
+
     def on_trial_end(self, study, trial):
         rng = study.rng(trial.number, "end")
         return [Stop(rng.randrange(len(study.trials)), "s")] if rng.random() < 0.2 else []
@@ -48,7 +51,9 @@ class Whimsical(ft.Scheduler):
 SCHEDULERS = {
     "pbt": ft.Pbt(INTERVAL, bottom_fraction=0.4, top_fraction=0.3),
     "additive": ft.Pbt(INTERVAL, bottom_fraction=0.4, top_fraction=0.3, replace=False),
-    "fresh": ft.Pbt(INTERVAL, bottom_fraction=0.4, restart=ft.Fresh(), tie_break="oldest"),
+    "fresh": ft.Pbt(
+        INTERVAL, bottom_fraction=0.4, top_fraction=0.4, restart=ft.Fresh(), tie_break="oldest"
+    ),
     "sync": ft.Pbt(INTERVAL, bottom_fraction=0.4, top_fraction=0.3, sync=True),
     "whimsical": Whimsical(),
     "promotion": ft.PromotionAsha(1, 2),
@@ -74,20 +79,22 @@ def fingerprint(view):
 
 
 class World:
-    def __init__(self, scheduler, seed):
+    def __init__(self, scheduler, seed, replicates):
         self.rng = Random(seed)
         self.scheduler = scheduler
         self.plugins = PluginFinder(scheduler)
         self.limits = Limits(
             trials=self.rng.randint(4, 8),
-            budget=self.rng.choice([None, 30, 60]),
+            budget=self.rng.choice([None, 30 * replicates, 60 * replicates]),
             max_forks=self.rng.choice([1, 6]),
         )
         self.view, self.log, self.held = StudyView(), [], []
         self.disk, self.acknowledged, self.old_requests = set(), {}, []
         self.spent, self.seen = 0, Counter()
         recipes = {"scheduler": scheduler.recipe(), "sampler": ft.RandomSampler().recipe()}
-        settings = Settings(name="s", uid="u", horizon=HORIZON, seed=seed, **recipes)
+        settings = Settings(
+            name="s", uid="u", horizon=HORIZON, seed=seed, replicates=replicates, **recipes
+        )
         self.send(requests.Configure(settings, frozenset()))
 
     def send(self, request):
@@ -120,8 +127,11 @@ class World:
                 self.disk -= set(event.refs)
             if isinstance(event, events.Forked):
                 assert {checkpoint.ref for checkpoint in event.checkpoints} <= self.disk
-        owners = Counter(attempt.trial for attempt in view.open_attempts)
-        assert owners == Counter(t.number for t in view.trials if t.state == "running")
+        owned = [attempt[:2] for attempt in view.open_attempts]
+        assert len(owned) == len(set(owned))
+        assert {number for number, _ in owned} == {
+            t.number for t in view.trials if t.state == "running"
+        }
         started = [t for t in view.trials if t.parent is None and t.replicas[0].attempts]
         assert len(started) <= self.limits.trials
         assert sum(trial.parent is not None for trial in view.trials) <= self.limits.max_forks
@@ -130,17 +140,18 @@ class World:
     def check_needed_checkpoints(self):
         trials = self.view.trials
         last_saved = {
-            event.trial: event.checkpoint
+            (event.trial, event.replicate): event.checkpoint
             for event in self.log
             if isinstance(event, events.Reported) and event.checkpoint
         }
-        needed = [last_saved.get(t.number) for t in trials if not t.state.finished]
-        for trial in trials:
-            if trial.origin and not trial.state.finished and trial.number not in last_saved:
-                needed += trial.origin.checkpoints
+        replicates, needed = range(self.view.settings.replicates), []
+        for trial in (trial for trial in trials if not trial.state.finished):
+            pinned = dict(enumerate(trial.origin.checkpoints if trial.origin else ()))
+            needed += [last_saved.get((trial.number, i), pinned.get(i)) for i in replicates]
         needed += [a.checkpoint for a in self.view.open_attempts.values()]
         if complete := [t for t in trials if t.state == "complete"]:
-            needed.append(last_saved[min(complete, key=lambda t: t.final_values).number])
+            best = min(complete, key=lambda t: t.final_values).number
+            needed += [last_saved[best, i] for i in replicates]
         # Whoever is in the top set now must be able to donate.
         if isinstance(self.scheduler, ft.Pbt) and not (
             self.scheduler.restart or self.scheduler.sync
@@ -150,7 +161,8 @@ class World:
                 for number, step, value in ranking[
                     : int(self.scheduler.top_fraction * len(ranking))
                 ]:
-                    assert math.isnan(value) or not trials[number].checkpoint_is_gone(step)
+                    no_donor = math.isnan(value) or max(trials[number].steps_at(step)) >= HORIZON
+                    assert no_donor or not trials[number].checkpoint_is_gone(step)
         assert {checkpoint.ref for checkpoint in needed if checkpoint} <= self.disk
 
     def claim(self):
@@ -159,8 +171,8 @@ class World:
         if isinstance(reply, requests.Assignment):
             assert not over_budget
             for rival in self.held:
-                if rival.work.attempt.trial == reply.attempt.trial:
-                    assert rival.taken_away
+                if rival.work.attempt[:2] == reply.attempt[:2]:
+                    assert rival.taken_away or self.view.attempt(rival.work.attempt).decision.stops
             assert reply.checkpoint is None or reply.checkpoint.ref in self.disk
             self.spent += 1
             self.held.append(Held(reply, reply.start_step))
@@ -173,10 +185,10 @@ class World:
             self.held.remove(held)
             return self.send(requests.Finish(attempt))
         # The same for every attempt at a trial, as the steps of real training are.
-        rng = Random(f"{self.view.settings.seed} {attempt.trial} {held.step}")
+        rng = Random(f"{self.view.settings.seed} {attempt[:2]} {held.step}")
         step = min(held.step + rng.choice([1, 1, 2, 4]), HORIZON)
         value = rng.choice([rng.random(), rng.random(), rng.random(), 0.5, math.inf, math.nan])
-        was_running = self.view.trials[attempt.trial].state == "running"
+        was_running = attempt in self.view.open_attempts
         request = requests.Report(attempt, step, (value,), can_save=True)
         if isinstance(reply := self.send(request), requests.SaveFirst):
             checkpoint = events.Checkpoint(f"{attempt}@{step}", managed=True)
@@ -184,7 +196,7 @@ class World:
             reply = self.send(request := requests.Report(attempt, step, (value,), None, checkpoint))
         self.old_requests.append(request)
         if was_running:
-            self.acknowledged[attempt.trial, step] = value
+            self.acknowledged[(*attempt[:2], step)] = value
             self.spent += step - held.step - (held.trained == 0)
             held.trained, held.step = held.trained + 1, step
         if self.limits.budget is not None and self.spent >= self.limits.budget and step < HORIZON:
@@ -237,11 +249,12 @@ class World:
 
 
 @pytest.mark.parametrize("name", SCHEDULERS)
-def test_the_invariants_hold_after_every_request(name):
+@pytest.mark.parametrize(("replicates", "seeds"), [(1, 10), (2, 4)])
+def test_the_invariants_hold_after_every_request(name, replicates, seeds):
     seen = Counter()
-    for seed in range(10):
-        world = World(SCHEDULERS[name], seed)
-        for _ in range(150):
+    for seed in range(seeds):
+        world = World(SCHEDULERS[name], seed, replicates)
+        for _ in range(150 * replicates):
             world.act()
         world.finish()
         trials = world.view.trials
@@ -249,7 +262,12 @@ def test_the_invariants_hold_after_every_request(name):
         started = [trial for trial in trials if trial.number not in world.view.enqueued]
         assert {trial.state for trial in started if not trial.state.finished} <= may_rest
         seen["verified"] += verify(world.log, world.plugins)
-        stored = {(t.number, step): value for t in trials for step, value in t.reports.items()}
+        stored = {
+            (trial.number, index, step): value
+            for trial in trials
+            for index, replica in enumerate(trial.replicas)
+            for step, value in replica.curve.by_step().items()
+        }
         assert repr(sorted(stored.items())) == repr(sorted(world.acknowledged.items()))
         seen += world.seen
     expected = ["Decided", "Released", "Discarded", "Ended", "retried", "fenced", "verified"]

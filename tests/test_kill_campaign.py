@@ -20,23 +20,25 @@ DRIVER = f"""
     import forktune as ft
 
     storage, workers, sync = sys.argv[1], int(sys.argv[2]), sys.argv[3] == "True"
+    replicates = int(sys.argv[4])
 
     def objective(trial):
         lr = trial.suggest_float("lr", 0.01, 1.0, log=True)
         w = trial.load_state(init=float)
         for step in trial.steps():
             time.sleep(0.002)
-            w += lr
+            w += lr * (1 + trial.replicate)
             value = random.Random(w).random()  # Noise, for many forks, that any slip in w changes.
             decision = trial.report(value, step, state=w, unwind=False)
             with open(storage + ".acknowledged", "a") as log:
-                log.write(f"{{trial.number}} {{step}} {{value!r}}\\n")
+                log.write(f"{{trial.number}} {{trial.replicate}} {{step}} {{value!r}}\\n")
             if decision.stops:
                 return
         return w
 
     pbt = ft.Pbt(4, bottom_fraction=0.3, sync=sync)
-    study = ft.Study("s", storage=storage, horizon={HORIZON}, scheduler=pbt)
+    study = ft.Study("s", storage=storage, horizon={HORIZON}, scheduler=pbt,
+                     replicates=replicates)
     study.run(objective, trials={POPULATION}, workers=workers, executor="process", progress=False)
 """
 
@@ -44,29 +46,30 @@ DRIVER = f"""
 def acknowledged():
     log = Path("killed.db.acknowledged")
     lines = log.read_text().split("\n")[:-1] if log.exists() else []
-    return [(int(trial), int(step), float(value)) for trial, step, value in map(str.split, lines)]
+    return [(*map(int, place), float(value)) for *place, value in map(str.split, lines)]
 
 
 def assert_none_lost():
     if reports := acknowledged():
         trials = ft.load("s", "killed.db").trials
-        assert [
-            (trial, step, trials[trial].reports.get(step)) for trial, step, _ in reports
-        ] == reports
+        stored = [trials[trial].replicate_reports[i].get(step) for trial, i, step, _ in reports]
+        assert stored == [value for *_, value in reports]
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(("workers", "sync"), [(2, False), (1, False), (2, True)])
-def test_a_run_killed_again_and_again_loses_nothing(launch, workers, sync):
+@pytest.mark.parametrize(
+    ("workers", "sync", "replicates"), [(2, False, 1), (1, False, 1), (2, True, 2)]
+)
+def test_a_run_killed_again_and_again_loses_nothing(launch, workers, sync, replicates):
     rng = random.Random(workers + 10 * sync)
     for _ in range(KILLS):
-        driver = launch(DRIVER, "killed.db", workers, sync)
+        driver = launch(DRIVER, "killed.db", workers, sync, replicates)
         if rng.random() < 0.2:
             time.sleep(
                 rng.uniform(0, 0.3)
             )  # Most likely while it opens, recovers or starts workers.
         else:
-            target = len(acknowledged()) + rng.randint(1, 20)
+            target = len(acknowledged()) + rng.randint(1, 20 * replicates)
             wait_until(lambda target=target: len(acknowledged()) >= target)
             time.sleep(rng.uniform(0, 0.01))
         driver.suspend()  # So that it starts no process between the listing and the kill.
@@ -76,7 +79,7 @@ def test_a_run_killed_again_and_again_loses_nothing(launch, workers, sync):
         wait_until(lambda family=family: not any(map(alive, family)), seconds=5)
         assert_none_lost()
 
-    succeeded(launch(DRIVER, "killed.db", workers, sync))
+    succeeded(launch(DRIVER, "killed.db", workers, sync, replicates))
     assert_none_lost()
     study = ft.load("s", "killed.db")
     complete = [trial for trial in study.trials if trial.state == "complete"]
@@ -90,13 +93,13 @@ def test_a_run_killed_again_and_again_loses_nothing(launch, workers, sync):
         schedule = study.schedule(trial.number)
         ends = [start for start, _ in schedule[1:]] + [HORIZON]
         w = sum((end - start) * p["lr"] for (start, p), end in zip(schedule, ends, strict=True))
-        assert trial.value == pytest.approx(w)
+        assert trial.replicate_values == pytest.approx([w, 2 * w][:replicates])
     study.verify()
     study.clean()
-    assert len(checkpoint_folders()) == 1
+    assert len(checkpoint_folders()) == replicates
 
     if workers == 1 or sync:
-        succeeded(launch(DRIVER, "whole.db", 1, sync))
+        succeeded(launch(DRIVER, "whole.db", 1, sync, replicates))
         assert story(study) == story(ft.load("s", "whole.db"))
     print(
         f"\n{KILLS} kills, {len(acknowledged())} acknowledged reports, {len(children(study))} forks"

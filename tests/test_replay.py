@@ -1,0 +1,143 @@
+import random
+from pathlib import Path
+
+import pytest
+import scipy.stats
+
+import forktune as ft
+
+from support import climb, memory_study, run, snapshot
+
+
+def wander(trial):
+    """Deterministic for a seed. Any slip in parameters, state or restarts changes its values."""
+    lr = trial.suggest_float("lr", 0.1, 1.0)
+    stride = trial.suggest_int("stride", 1, 9) if trial.suggest_bool("striding") else 1
+    w, rng = trial.load_state(init=lambda: (0.0, random.Random(trial.seed)))
+    if isinstance(mode := trial.restart_mode, ft.ShrinkPerturb):
+        w = mode.shrink * w + mode.noise * rng.random()
+    for step in trial.steps(every=1 + trial.replicate % 2):
+        w += lr * stride * rng.random()
+        trial.report(random.Random(w).random(), step, state=(w, rng))
+
+
+def deepest(study):
+    complete = [trial.number for trial in study.trials if trial.state == "complete"]
+    return max(complete, key=lambda number: len(study.lineage(number)))
+
+
+@pytest.mark.parametrize("replicates", [1, 2])
+@pytest.mark.parametrize("restart", [None, ft.ShrinkPerturb(), ft.Fresh()], ids=repr)
+def test_a_replay_gives_each_trials_value_exactly(replicates, restart):
+    scheduler = ft.Pbt(3, bottom_fraction=0.4, top_fraction=0.4, sync=True, restart=restart)
+    study = memory_study(horizon=15, replicates=replicates, scheduler=scheduler, seed=3)
+    run(study, wander, trials=6, max_forks=12)
+    assert len(study.lineage(deepest(study))) >= 3
+    for trial in study.trials:
+        replay = study.replay(wander, trial.number)
+        assert (replay.value, replay.replicate_values) == (trial.value, trial.replicate_values)
+        for own, again in zip(trial.replicate_reports, replay.replicate_reports, strict=True):
+            assert own.items() <= again.items()
+    replay = study.replay(wander, workers=2)
+    assert replay.value == study.best.value
+    assert replay.load_state()[0] == study.load_state()[0]
+
+
+def test_a_replay_trains_from_step_0_to_the_horizon_of_the_time():
+    study = ft.Study("s", horizon=9, scheduler=ft.Pbt(3, sync=True))
+    run(study, climb, trials=5)
+    ft.Study("s", horizon=20)
+    number = deepest(study)
+    replay = ft.load("s").replay(climb, number)
+    assert list(replay.reports) == list(range(1, 10))
+    assert replay.value == study.trials[number].value
+
+
+def test_a_study_with_no_reports_replays_its_parameters():
+    def objective(trial):
+        return trial.suggest_float("x", 0, 1) + trial.seed
+
+    study = memory_study()
+    run(study, objective, trials=3)
+    assert study.replay(objective).value == study.best.value
+    validation = study.validate(objective, seeds=[1, 2])
+    assert validation.mean == pytest.approx(study.best.params["x"] + 1.5)
+
+
+def test_validation_uses_fresh_seeds_and_changes_nothing():
+    seen = []
+
+    def objective(trial):
+        seen.append(trial.seed)
+        wander(trial)
+
+    with ft.Study("s", horizon=9, replicates=2, scheduler=ft.Pbt(3, sync=True)) as study:
+        run(study, objective, trials=5)
+    before, tuning_seeds = snapshot(), set(seen)
+    seen.clear()
+    with ft.load("s") as study:
+        validation = study.validate(objective, deepest(study))
+        assert validation.tuned == study.trials[deepest(study)].value
+        assert study.validate(wander, deepest(study), workers=2).values == validation.values
+    assert snapshot() == before
+
+    assert set(seen) == set(validation.seeds)
+    assert len(set(seen) - tuning_seeds) == len(set(validation.values)) == 5
+    interval = scipy.stats.ttest_1samp(validation.values, 0).confidence_interval(0.95)
+    assert (validation.low, validation.high) == pytest.approx(tuple(interval))
+    assert validation.mean == pytest.approx(sum(validation.values) / 5)
+    assert f"{validation.mean:.6g} on 5 fresh seeds (95% interval" in str(validation)
+
+
+def test_a_replay_does_not_overwrite_files_named_after_trials():
+    def objective(trial):
+        for step in trial.steps():
+            with Path(name := f"{trial.number}-{trial.replicate}-{step}").open("x"):
+                trial.record_checkpoint(name)
+            trial.report(trial.number, step)
+
+    study = memory_study(horizon=2, scheduler=ft.Pbt(1))
+    run(study, objective, trials=5)
+    assert list(study.replay(objective, 5).reports) == [1, 2]
+
+
+def test_validation_of_one_objective_among_several():
+    def objective(trial):
+        return 1.0, trial.seed
+
+    study = memory_study(direction=["minimize", "maximize"])
+    run(study, objective, trials=1)
+    assert study.validate(objective, 0, seeds=[4, 6], objective_index=1).mean == 5
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"seeds": 1}, "at least 2"),
+        ({"seeds": [3, 3]}, "all different"),
+        ({"confidence": 95}, "between 0 and 1"),
+        ({"objective_index": 1}, "below 1"),
+        ({"n": 9}, "no trial 9"),
+    ],
+)
+def test_a_bad_validation_is_refused(options, cause):
+    study = memory_study(horizon=1)
+    run(study, climb, trials=1)
+    with pytest.raises(ft.InvalidArgumentError, match=cause):
+        study.validate(climb, **options)
+
+
+def test_a_tuning_seed_is_not_a_fresh_one():
+    study = memory_study()
+    study.tell(trial := study.ask(), 1.0)
+    with pytest.raises(ft.InvalidArgumentError, match="none of tuning's"):
+        study.validate(climb, seeds=[trial.seed, 1])
+
+
+def test_a_replay_that_cannot_be_faithful_raises():
+    study = memory_study(horizon=6, scheduler=ft.Pbt(3, sync=True))
+    run(study, climb, trials=5)
+    with pytest.raises(ft.ForktuneError, match=r"'momentum'.*no such parameter"):
+        study.replay(lambda trial: trial.suggest_float("momentum", 0, 1))
+    with pytest.raises(ft.RunFailedError, match=r"after step 3.*ZeroDivisionError"):
+        study.replay(lambda trial: 1 / 0 if trial.start_step else climb(trial), 5)
