@@ -35,6 +35,7 @@ SCHEDULERS = {
     "FreezeThaw": ft.FreezeThaw(),
     "Pbt": ft.Pbt(3),
     "Pbt, sync": ft.Pbt(3, sync=True),
+    "Pb2": ft.Pb2(6),
     "AshaPruner, pareto": ft.AshaPruner(pareto=True),
     "PromotionAsha, pareto": ft.PromotionAsha(pareto=True),
 }

@@ -104,6 +104,14 @@ def test_a_block_that_raises_leaves_no_checkpoint():
     assert (study.trials[0].checkpoint, checkpoint_folders()) == (None, [])
 
 
+def test_only_the_last_folder_before_a_report_is_kept():
+    trial = ft.Study("s").ask()
+    for _ in range(3):
+        with trial.checkpoint_dir() as folder:
+            pass
+    assert [path.resolve() for path in checkpoint_folders()] == [folder]
+
+
 def test_files_and_state_share_one_checkpoint():
     study = memory_study()
     trial = study.ask()

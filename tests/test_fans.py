@@ -210,6 +210,16 @@ def test_one_failed_replicate_fails_the_trial_and_stops_the_rest():
     assert (second.replicate, study.ask().number) == (1, 1)
 
 
+def test_ask_is_not_done_while_a_fan_has_yet_to_meet():
+    study = memory_study(horizon=3, replicates=2, scheduler=ft.AshaPruner())
+    replicates = [study.ask(trials=1) for _ in range(2)]
+    with pytest.raises(ft.NotReady):
+        study.ask(trials=1)
+    assert [each.report(0, 1, state=0).stops for each in replicates] == [True, False]
+    assert study.ask(trials=1).replicate == 0
+    assert study.ask(trials=1) is None
+
+
 def test_fans_that_keep_failing_stop_the_run():
     study = memory_study(replicates=3)
     with pytest.raises(ft.RunFailedError, match="Replicate 2: ZeroDivisionError"):

@@ -64,6 +64,13 @@ def test_a_study_with_no_reports_replays_its_parameters():
     assert validation.mean == pytest.approx(study.best.params["x"] + 1.5)
 
 
+def test_an_enqueued_value_that_is_only_read_is_replayed():
+    study = memory_study()
+    study.enqueue({"x": 3})
+    run(study, lambda trial: trial.params["x"], trials=1)
+    assert study.replay(lambda trial: trial.params["x"]).value == 3
+
+
 def test_validation_uses_fresh_seeds_and_changes_nothing():
     seen = []
 

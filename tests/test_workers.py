@@ -104,6 +104,16 @@ def test_keyboard_interrupt_reaches_the_caller(executor):
     assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
 
 
+def test_an_interrupt_in_a_nested_run_ends_the_outer_one_too():
+    def inner(trial):
+        raise KeyboardInterrupt
+
+    study = memory_study()
+    with pytest.raises(KeyboardInterrupt):
+        run(study, lambda trial: run(memory_study(), inner, trials=1), trials=3)
+    assert states(study) == ["waiting"]
+
+
 def test_workers_are_reused_and_gone_afterwards():
     before = set(psutil.Process().children(recursive=True))
     study = memory_study()

@@ -197,7 +197,7 @@ class Trial:
         """Bind a reference of your own to the next report. forktune never touches what it names."""
         ref = checks.label("A checkpoint reference", str(ref) if isinstance(ref, Path) else ref)
         if not ref.startswith(str(self._store.root)):
-            self._pending = Checkpoint(ref)
+            self._bind(Checkpoint(ref))
         elif not self._pending or ref != self._store.locate(self._pending):
             raise InvalidArgumentError(
                 f"{ref} is in a folder that forktune manages and will delete. Drop this call: "
@@ -216,7 +216,7 @@ class Trial:
             raise
         with self._fatal_errors_unwind():
             self._store.seal(checkpoint)
-        self._pending = checkpoint
+        self._bind(checkpoint)
 
     @overload
     def load_state(self, init: Callable[[], T]) -> T: ...
@@ -281,6 +281,12 @@ class Trial:
             self._store.seal(checkpoint)
         self._pending, self._saved_at = checkpoint, time.monotonic()
         return checkpoint
+
+    def _bind(self, checkpoint: Checkpoint) -> None:
+        """Only the last one before a report counts, so an earlier folder need not fill the disk."""
+        if self._pending and self._pending.managed:
+            self._store.delete([self._pending.ref])
+        self._pending = checkpoint
 
     def _locate(self, checkpoint: Checkpoint | None) -> str | None:
         self._has_read.add("checkpoint")

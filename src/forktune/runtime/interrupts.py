@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from types import FrameType
 
 
-class _Terminated(BaseException):
-    """Not a SystemExit, which from inside an objective only fails that trial."""
+class Terminated(SystemExit):
+    """SIGTERM ends the run, where an objective's own `sys.exit` only fails its trial."""
 
 
 class Interrupted(KeyboardInterrupt, SystemExit):
@@ -29,19 +29,17 @@ def orderly_exit() -> Iterator[None]:
             signal.signal(number, previous)
             signal.raise_signal(number)
         elif not callable(previous):
-            raise _Terminated(128 + number)
+            raise Terminated(128 + number)
         else:
             try:
                 previous(number, frame)
             except SystemExit as exiting:
-                raise _Terminated(exiting.code) from None
+                raise Terminated(exiting.code) from None
 
     if handles:
         signal.signal(signal.SIGTERM, terminate)
     try:
         yield
-    except _Terminated as terminated:
-        raise SystemExit(*terminated.args) from None
     except KeyboardInterrupt:
         if hasattr(sys, "ps1"):  # A prompt or a notebook, which must not exit.
             raise

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from forktune.core.errors import ForktuneError
 from forktune.core.records import AttemptId
 from forktune.core.requests import Assignment, Fail, Finish
+from forktune.runtime.interrupts import Terminated
 from forktune.storage.checkpoints import CheckpointStore
 from forktune.trial import Link, Trial, Unwind
 
@@ -45,6 +46,8 @@ def _call(objective: Objective, trial: Trial, attempt: AttemptId) -> Ending:
         if unwind.error is None:
             return Finish(attempt)
         return unwind.error.with_traceback(None)
+    except (KeyboardInterrupt, Terminated):
+        raise
     except (Exception, SystemExit) as error:
         from_objective = error.__traceback__ and error.__traceback__.tb_next
         return failure(attempt, error.with_traceback(from_objective))

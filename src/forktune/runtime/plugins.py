@@ -42,11 +42,17 @@ class _Finder(Generic[P]):
                 f"This study's {self._role} is {recipe.name}, which is not built in. To run or "
                 f"verify it, pass it again: forktune.Study(..., {self._role}=...)."
             )
-        made: P = msgspec.convert(
-            recipe.arguments,
-            getattr(self._built_ins, recipe.name),
-            dec_hook=lambda _, inner: self(msgspec.convert(inner, Recipe)),
-        )
+        try:
+            made: P = msgspec.convert(
+                recipe.arguments,
+                getattr(self._built_ins, recipe.name),
+                dec_hook=lambda _, inner: self(msgspec.convert(inner, Recipe)),
+            )
+        except msgspec.ValidationError as error:
+            raise SchedulerError(
+                f"This study's {self._role}, {recipe}, cannot be made again: {error} Upgrade "
+                f"forktune, or pass {self._role}= to forktune.Study."
+            ) from error
         return made
 
 

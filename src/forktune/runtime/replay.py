@@ -10,6 +10,7 @@ from typing import Any
 from forktune.core import checks, results
 from forktune.core.errors import InvalidArgumentError, NoResultError, RunFailedError
 from forktune.core.records import TrialView
+from forktune.core.requests import Enqueue
 from forktune.core.seeds import replicate_seed
 from forktune.core.settings import Rerun
 from forktune.core.states import TrialState
@@ -83,12 +84,13 @@ def open_replay(view: StudyView, trial: TrialView, seeds: tuple[int, ...]) -> Dr
     """A study in memory that will train the trial's schedule on `seeds`, as far as it got."""
     if view.score(trial) is None:
         raise NoResultError(f"Trial {trial.number} is {trial.state} with no result to reproduce.")
+    line = results.training_line(view, trial)
     segments = [
         Segment(each.start_step, dict(each.params), each.origin.restart if each.origin else None)
-        for each in results.training_line(view, trial)
+        for each in line
     ]
     reached = trial.last_step if view.settings.ordered else len(trial.curve)
-    return opening.create_or_reopen(
+    driver = opening.create_or_reopen(
         f"{view.name}, trial {trial.number} again",
         MEMORY,
         ScriptedForks(segments, None if trial.state is TrialState.COMPLETE else reached),
@@ -100,6 +102,12 @@ def open_replay(view: StudyView, trial: TrialView, seeds: tuple[int, ...]) -> Dr
         aggregate=view.settings.aggregate,
         rerun=Rerun(seeds, first_number=len(view.trials)),
     )
+    # Enqueued values that the objective only reads from `trial.params` never reach a sampler.
+    unsampled = {
+        name: value for name, value in line[0].params.items() if name not in line[0].spaces
+    }
+    driver.submit(Enqueue(unsampled, token="replay"))
+    return driver
 
 
 def read_replay(driver: Driver) -> Replay:

@@ -100,6 +100,7 @@ class Run:
             self.warn(str(error), str(error))
             return
         if isinstance(ending, Release):
+            self.driver.delete_strays()  # The worker may have died in the middle of a save.
             return
         number = ending.attempt.trial
         with self.driver.reading() as view:

@@ -1,6 +1,6 @@
 """Handing out work: what a free worker does next."""
 
-from forktune.core.engine import actions
+from forktune.core.engine import actions, fans
 from forktune.core.engine.turn import Turn, blame
 from forktune.core.events import Checkpoint, Created, Planned, Started, Woken
 from forktune.core.records import Attempt, Replica, TrialView
@@ -115,9 +115,11 @@ def _finisher(turn: Turn) -> TrialView | None:
 def _may_bring_work(turn: Turn) -> bool:
     """Whether a running trial could still fork, pause, free a replicate, or be lost."""
     attempts, scheduler = turn.view.open_attempts.values(), turn.scheduler
-    held = any(trial.held_for for trial in turn.view.by_state[TrialState.RUNNING].values())
-    if held or scheduler.pauses or scheduler.forks is not False:
+    if scheduler.pauses or scheduler.forks is not False:
         return bool(attempts)
+    for trial in turn.view.by_state[TrialState.RUNNING].values():
+        if trial.is_fan and fans.sync_level(turn, trial) not in (None, turn.view.horizon):
+            return True
     return any(attempt.owner for attempt in attempts)
 
 
