@@ -26,6 +26,7 @@ crash: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/report_cost.py
 	$(BIN)/python benchmarks/scheduler_cost.py
+	$(BIN)/python benchmarks/scripted_cost.py
 	$(BIN)/python benchmarks/populations.py
 	$(BIN)/python benchmarks/checkpoint_disk.py
 

@@ -65,9 +65,26 @@ def cartpole(method, seed):
     return study.validate(cartpole_fan.train, seeds=5).mean, study.best.value
 
 
+def whole_curve(trial):
+    """The example's objective, but scored on the mean of its curve so far, which has no ceiling."""
+    lr = trial.suggest_float("lr", 0.01, 1000, log=True)
+    lookahead = trial.suggest_float("lookahead", 2, 200, log=True)
+    agent, total = trial.load_state(init=lambda: (cartpole_fan.Agent(trial.seed), 0.0))
+    for update in trial.steps():
+        agent.update(lr, discount=1 - 1 / lookahead)
+        total += agent.score()
+        trial.report(total / update, update, state=(agent, total))
+
+
+def cartpole_by_curve(method, seed):
+    study = search(whole_curve, method, seed, "maximize", 3)
+    return study.validate(cartpole_fan.train, seeds=5).mean, study.best.value
+
+
 TASKS = {
     "digits": (digits, "held-out loss, less is better"),
     "cartpole": (cartpole, "steps for each fall on fresh seeds, more is better"),
+    "cartpole-by-curve": (cartpole_by_curve, "the same score, tuned on the mean of the curve"),
 }
 
 
@@ -79,6 +96,7 @@ def with_interval(values, sign=""):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tasks", nargs="+", choices=list(TASKS), default=list(TASKS))
+    parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
     args = parser.parse_args()
@@ -90,7 +108,7 @@ def main():
             print(f"\n{name}: {meaning}; means with 95% intervals")
             print(f"{'':26}{'score':>18}{'less random search':>22}{'in tuning':>12}")
             baseline = None
-            for method in METHODS:
+            for method in dict.fromkeys(["random search", *args.methods]):
                 scores, tuned = np.array(list(pool.map(task, [method] * len(seeds), seeds))).T
                 versus = "" if baseline is None else with_interval(scores - baseline, "+")
                 baseline = scores if baseline is None else baseline

@@ -7,8 +7,10 @@ import time
 from pathlib import Path
 
 import psutil
+from click.testing import CliRunner
 
 import forktune as ft
+from forktune.cli.main import main
 
 ROOT = Path(__file__).parent.parent
 
@@ -69,6 +71,11 @@ def snapshot(folder="."):
 def cli(*arguments, **options):
     command = [sys.executable, "-m", "forktune", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def command(*arguments):
+    """As `cli`, without the cost of a process. It still opens the study anew each time."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
 def wait_until(condition, seconds=60):

@@ -202,7 +202,7 @@ def test_without_checkpoints_replicates_run_on_and_are_judged_afterwards():
 def test_one_failed_replicate_fails_the_trial_and_stops_the_rest():
     study = memory_study(replicates=3)
     first, second = study.ask(), study.ask()
-    with pytest.raises(ValueError, match="which replicate="):
+    with pytest.raises(ValueError, match="which replicate"):
         study.tell(0, error="diverged")
     study.tell(0, error="diverged", replicate=1)
     assert first.report(0, 1).stops

@@ -48,6 +48,8 @@ def test_a_clean_install_runs_the_demo(tmp_path, source, origin):
     programs = tmp_path / "clean" / "bin"
     call(programs / "pip", "install", f"forktune @ {url}")
     assert list(tmp_path.glob("clean/lib/*/site-packages/forktune/py.typed"))
+    call(programs / "forktune", "init")
+    assert "(complete)" in call(programs / "forktune", "run", "study.toml")
     refused = subprocess.run([programs / "forktune", "demo"], capture_output=True, text=True)
     assert (refused.returncode, "pip install '.[demo]'" in refused.stderr) == (1, True)
 

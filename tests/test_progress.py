@@ -19,7 +19,7 @@ SCRIPT = """
             time.sleep(0.5 if trial.number == 5 else 0)
             trial.report(trial.number + 0.25, step, state=0)
 
-    study = ft.Study("hill", horizon=2, scheduler=ft.Pbt(1))
+    study = ft.Study("hill", storage=":memory:", horizon=2, scheduler=ft.Pbt(1))
     study.run(objective, trials=5, executor=sys.argv[1], progress=sys.argv[2] == "True")
 """
 
@@ -46,6 +46,14 @@ def test_a_terminal_shows_a_bar_the_best_and_running_trials_with_parents(launch,
     assert re.search(r"trial 5 +from 0 at 1 +step 1/2 +kind=\[bold\]\\x1b\[2J", screen)
     assert "\x1b[2J" not in raw
     assert re.findall(r"(?:^|[\r\n])hello from (\d)", screen) == list("012345")
+
+
+def test_no_color_is_honoured(launch, monkeypatch):
+    coloured = r"\x1b\[[0-9;]*(3[0-8]|9[0-7])[0-9;]*m"
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert re.search(coloured, on_a_terminal(launch, "inline", True)[0])
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert not re.search(coloured, on_a_terminal(launch, "inline", True)[0])
 
 
 def test_the_display_leaves_a_redirected_stdout_alone(launch, executor):

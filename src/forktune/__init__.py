@@ -26,6 +26,7 @@ from forktune.core.results import FrozenTrial
 from forktune.core.space import Bool, Categorical, Float, Int
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
+from forktune.programs.objective import Subprocess
 from forktune.runtime.replay import Replay, Validation
 from forktune.runtime.summary import RunSummary
 from forktune.samplers import RandomSampler, Sampler
@@ -92,6 +93,7 @@ __all__ = [
     "StorageError",
     "Study",
     "StudyView",
+    "Subprocess",
     "Trial",
     "TrialState",
     "Validation",

@@ -33,11 +33,13 @@ from forktune.runtime.replay import (
     tuning_seeds,
 )
 from forktune.runtime.run import Run
+from forktune.runtime.scripted import find_attempt
 from forktune.runtime.summary import RunSummary
 from forktune.trial import Trial
 from forktune.ui.progress import progress_display
 
 DEFAULT_STORAGE = "forktune.db"
+DEFAULT_LEASE = 60
 
 
 class Study:
@@ -128,7 +130,7 @@ class Study:
         workers: int = 1,
         executor: Literal["inline", "process"] | None = None,
         gpus_per_trial: float | None = None,
-        lease: float = 60,
+        lease: float = DEFAULT_LEASE,
         progress: bool | None = True,
     ) -> RunSummary:
         """Run `objective` until a limit is met, and say which.
@@ -139,16 +141,18 @@ class Study:
         is killed and fails. A driver that is silent for `lease` seconds loses its trials.
         `gpus_per_trial`, whole or a fraction, gives each worker its share of the visible GPUs.
         """
-        if not callable(objective):
-            raise checks.refuse("The objective", "a function that takes a trial", objective)
-        scheduler, limits = self._plan(trials, budget, max_forks)
-        timeout = None if timeout is None else checks.positive("timeout", timeout)
-        lease = checks.positive("lease", lease)
-        require_an_end(scheduler, limits, timed=timeout is not None)
-        chosen = Executor.choose(
-            objective, executor, workers, timeout, trial_timeout, gpus_per_trial
+        run, chosen = self._prepare(
+            objective,
+            trials,
+            budget,
+            max_forks,
+            timeout,
+            trial_timeout,
+            workers,
+            executor,
+            gpus_per_trial,
+            lease,
         )
-        run = Run(self._driver, limits, timeout=timeout, lease=lease, inline=chosen.inline)
         with orderly_exit(), progress_display(run, shown=progress is None or progress) as display:
             with run.holding_lease():
                 chosen.work(run, display.streams)
@@ -168,9 +172,7 @@ class Study:
         It never blocks, and raises `NotReady` while running trials must report first. The trial
         is yours until you `tell`, or until it has been silent for `lease` seconds.
         """
-        scheduler, limits = self._plan(trials, budget, max_forks)
-        if scheduler.population_report_mode() is PopulationReportMode.SYNCHRONOUS and not trials:
-            raise InvalidArgumentError("A synchronous population needs trials=, its size.")
+        limits = self._ask_limits(trials, budget, max_forks)
         seconds = None if lease is None else checks.positive("lease", lease)
         return asked.ask(self._driver, limits, seconds)
 
@@ -191,7 +193,12 @@ class Study:
             raise InvalidArgumentError("tell takes a value or an error, not both.")
         if not isinstance(error, BaseException | str | None):
             raise checks.refuse("error", "an exception or a message", error)
-        number = asked.tell(self._driver, trial, value, error, replicate)
+        if isinstance(trial, Trial):
+            asked.tell(self._driver, trial, value, error)
+            number = trial.number
+        else:
+            find_attempt(self._driver, trial, replicate).tell(value, error)
+            number = trial
         with self._driver.reading() as view:
             return self._freeze(view, view.trials[number])
 
@@ -283,7 +290,9 @@ class Study:
 
     def clean(self) -> int:
         """Delete the managed checkpoints kept only for future forks, and say how many."""
-        return self._driver.sweep(keep_donors=False) + self._driver.delete_strays()
+        discarded = self._driver.sweep(keep_donors=False)
+        self._driver.delete_strays()
+        return discarded
 
     @property
     def _settings(self) -> Settings:
@@ -295,6 +304,45 @@ class Study:
         scheduler = plugins.scheduler(settings.scheduler)
         plugins.sampler(settings.sampler)  # A missing one is refused before any trial starts.
         return scheduler, settle_limits(scheduler, settings.horizon, trials, budget, max_forks)
+
+    def _prepare(
+        self,
+        objective: Objective,
+        trials: int | None = None,
+        budget: int | None = None,
+        max_forks: int | None = None,
+        timeout: float | None = None,
+        trial_timeout: float | None = None,
+        workers: int = 1,
+        executor: str | None = None,
+        gpus_per_trial: float | None = None,
+        lease: float = DEFAULT_LEASE,
+    ) -> tuple[Run, Executor]:
+        """Check a run's arguments. Nothing is written or started yet."""
+        if not callable(objective):
+            raise checks.refuse("The objective", "a function that takes a trial", objective)
+        scheduler, limits = self._plan(trials, budget, max_forks)
+        timeout = None if timeout is None else checks.positive("timeout", timeout)
+        lease = checks.positive("lease", lease)
+        require_an_end(scheduler, limits, timed=timeout is not None)
+        chosen = Executor.choose(
+            objective, executor, workers, timeout, trial_timeout, gpus_per_trial
+        )
+        run = Run(
+            self._driver,
+            limits,
+            timeout=timeout,
+            lease=lease,
+            inline=chosen.inline,
+            external=chosen.external,
+        )
+        return run, chosen
+
+    def _ask_limits(self, trials: object, budget: object, max_forks: object) -> Limits:
+        scheduler, limits = self._plan(trials, budget, max_forks)
+        if scheduler.population_report_mode() is PopulationReportMode.SYNCHRONOUS and not trials:
+            raise InvalidArgumentError("A synchronous population needs trials=, its size.")
+        return limits
 
     def _freeze(self, view: StudyView, trial: TrialView) -> FrozenTrial:
         return results.freeze(view, trial, self._driver.store.locate)

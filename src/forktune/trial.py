@@ -1,8 +1,9 @@
 """`Trial`: what an objective holds."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast, overload
 
@@ -11,7 +12,7 @@ import msgspec
 from forktune.core import checks
 from forktune.core.checks import Scalar
 from forktune.core.decisions import AnyDecision, RestartMode, ShrinkPerturb
-from forktune.core.errors import ForktuneError, InvalidArgumentError
+from forktune.core.errors import ForktuneError, InvalidArgumentError, StorageError
 from forktune.core.events import Checkpoint
 from forktune.core.requests import Assignment, Finish, Report, Request, SaveFirst, SetAttr, Suggest
 from forktune.core.space import Bool, Categorical, Float, Int, Space
@@ -55,6 +56,7 @@ class Trial:
         # The last report's state, if it was not saved then. It is if the objective returns.
         self._unsaved: object = None
         self._saved_at = time.monotonic()
+        self._workspace: Path | None = None
         self._stopped = False
         self._has_reported = False
         self._has_read: set[str] = set()
@@ -251,6 +253,30 @@ class Trial:
             self._save(self._unsaved)
         self._unsaved = None
         return Finish(attempt, values, self._pending)
+
+    def _suggest_all(self, spaces: Mapping[str, Space]) -> dict[str, Scalar]:
+        for name, space in spaces.items():
+            self._suggest(name, lambda given: given, space)
+        return self.params
+
+    def _open_workspace(self) -> tuple[Path, Path]:
+        """A program's folder for its checkpoints, and the file for its output."""
+        attempt = self._assignment.attempt
+        with self._fatal_errors_unwind():
+            self._workspace = self._store.folder(self._store.create(attempt).ref)
+            return self._workspace, self._store.log_file(attempt)
+
+    def _record_from_workspace(self, ref: str, cwd: Path) -> None:
+        """What a program saved in its folder is managed. Any other reference is its own."""
+        path = Path(os.path.normpath(cwd / ref))
+        if self._workspace is None or not path.is_relative_to(self._workspace):
+            self.record_checkpoint(ref)
+            return
+        inside = path.relative_to(self._workspace)
+        self._pending = Checkpoint(f"{self._workspace.name}/{inside}", managed=True)
+        # The program has moved on, and may have replaced these files by newer ones.
+        with suppress(StorageError):
+            self._store.seal(self._pending)
 
     def _suggest(self, name: str, kind: Callable[..., Space], *arguments: Any) -> Scalar:
         name = checks.key_name("A parameter's name", name)

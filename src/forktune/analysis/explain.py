@@ -121,7 +121,7 @@ def _ending(view: StudyView, trial: TrialView) -> Iterator[str]:
         # The traceback stays in `reason`.
         summary, *hints = (trial.reason or "").partition("\nTraceback")[0].split("\n")
         yield _line(view, trial.state.capitalize(), step, summary)
-        yield from filter(None, hints[:3])
+        yield from filter(None, hints if len(hints) <= 4 else [*hints[:1], *hints[-3:]])
 
 
 def _replicates(view: StudyView, trial: TrialView) -> Iterator[str]:

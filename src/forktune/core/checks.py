@@ -1,9 +1,10 @@
 """Turn what users pass into plain Python values, or say why not."""
 
+import difflib
 import math
 import operator
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from forktune.core.errors import InvalidArgumentError
@@ -16,6 +17,15 @@ FLOAT_KEY = "$float"
 
 def refuse(name: str, wanted: str, value: object) -> InvalidArgumentError:
     return InvalidArgumentError(f"{name} must be {wanted}, not {reprlib.repr(value)}.")
+
+
+def unknown(what: str, name: str, known: Collection[str]) -> str:
+    """Names a misspelling, and what was most likely meant."""
+    # difflib misses two swapped letters in a short name.
+    swapped = [each for each in known if sorted(each) == sorted(name)]
+    nearest = swapped or difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=0.5)
+    advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Known: {', '.join(known) or 'none'}."
+    return f"Unknown {what}: {name!r}. {advice}"
 
 
 def real(name: str, value: Any) -> float:

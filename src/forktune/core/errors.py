@@ -33,6 +33,10 @@ class VerificationError(ForktuneError):
     """A scheduler, asked again, does not decide as the log says that it did."""
 
 
+class ProgramError(ForktuneError):
+    """A tuned program failed. The message is the whole story, so no traceback is stored."""
+
+
 class NotReady(ForktuneError):
     """`ask` has no work now, but may have once other trials report. Ask again later."""
 

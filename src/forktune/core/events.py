@@ -16,7 +16,7 @@ ReleaseCause: TypeAlias = Literal["lost", "interrupted", "halted", "held"]
 
 
 class Checkpoint(Struct, frozen=True, omit_defaults=True):
-    """The user's own reference, or if `managed` the name of a folder that forktune owns."""
+    """The user's own reference, or if `managed` a folder of forktune's, or a path inside one."""
 
     ref: str
     managed: bool = False

@@ -89,10 +89,8 @@ def _keep(view: StudyView, attempt: Attempt, checkpoint: Checkpoint) -> None:
         replica.losses = 0
     if checkpoint.managed:
         view.managed[checkpoint.ref] = Holder(number, replicate, step)
-    else:
-        earlier = replica.step_of_ref.get(checkpoint.ref, step)
-        _forget(replica, earlier, checkpoint)
-        replica.step_of_ref[checkpoint.ref] = step
+    _forget(replica, replica.step_of_ref.get(checkpoint.ref, step), checkpoint)
+    replica.step_of_ref[checkpoint.ref] = step
     replica.checkpoints.pop(step, None)
     replica.checkpoints[step] = checkpoint
     replica.gone.discard(step)

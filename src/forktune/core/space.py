@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from itertools import islice
 from typing import Any, TypeAlias
@@ -188,6 +188,19 @@ class Bool(_Choice, frozen=True):
 
 Numeric: TypeAlias = Float | Int
 Space: TypeAlias = Float | Int | Categorical | Bool
+
+
+def checked_spaces(spaces: object) -> dict[str, Space]:
+    if not isinstance(spaces, Mapping):
+        raise checks.refuse("space", "a dict from names to spaces", spaces)
+    if len(spaces) > MAX_PARAMS:
+        raise InvalidArgumentError(
+            f"A trial can have {MAX_PARAMS:,} parameters, not {len(spaces):,}."
+        )
+    for name, space in spaces.items():
+        if not isinstance(space, Space):
+            raise checks.refuse(f"The space of {name!r}", "Float, Int, Categorical or Bool", space)
+    return {checks.key_name("A parameter's name", name): space for name, space in spaces.items()}
 
 
 def _exact(number: float | None) -> Fraction:

@@ -6,8 +6,7 @@ from typing import Any
 
 from forktune.core import checks
 from forktune.core.errors import InvalidArgumentError, NotReady
-from forktune.core.requests import Done, Finish, Request, Wait
-from forktune.core.results import numbered, replica_of
+from forktune.core.requests import Done, Request, Wait
 from forktune.core.settings import Limits
 from forktune.runtime.driver import Driver
 from forktune.runtime.objective import failure
@@ -30,9 +29,13 @@ class AskedLink:
         self.driver.warn(topic, message)
 
 
-def ask(driver: Driver, limits: Limits, lease_seconds: float | None) -> Trial | None:
-    token = secrets.token_hex(6)
-    lease = None if lease_seconds is None else Lease(token, lease_seconds)
+def ask(
+    driver: Driver, limits: Limits, lease_seconds: float | None, token: str | None = None
+) -> Trial | None:
+    token = secrets.token_hex(6) if token is None else checks.label("token", token)
+    # The study's own mark keeps one token apart in two studies of one file.
+    owner = f"{driver.store.root.name} {token}"
+    lease = None if lease_seconds is None else Lease(owner, lease_seconds)
     work = driver.claim(token, limits, lease)
     if isinstance(work, Wait):
         raise NotReady("There is no work until running trials report. Ask again after they have.")
@@ -41,27 +44,8 @@ def ask(driver: Driver, limits: Limits, lease_seconds: float | None) -> Trial | 
     return Trial(work, AskedLink(driver, limits, lease), driver.store, asked=True)
 
 
-def tell(
-    driver: Driver,
-    trial: Trial | int,
-    value: object,
-    error: BaseException | str | None,
-    replicate: int | None,
-) -> int:
-    """A number stands for the trial's latest attempt, so that another process can tell it."""
-    if isinstance(trial, Trial):
-        if trial._store != driver.store or not trial._asked:
-            raise InvalidArgumentError(f"Trial {trial.number} did not come from this study's ask.")
-        attempt = trial._assignment.attempt
-        trial._link.send(trial._finish(value) if error is None else failure(attempt, error))
-        return trial.number
-    with driver.reading() as view:
-        record, limits, objectives = numbered(view, trial), view.plan, len(view.directions)
-        if replicate is None and record.is_fan:
-            raise InvalidArgumentError(f"Trial {record.number} is a fan. Say which replicate=.")
-        if not (attempts := replica_of(record, replicate or 0).attempts):
-            raise InvalidArgumentError(f"Trial {record.number} has not started. Ask for it first.")
-        attempt = attempts[-1].id
-    values = None if value is None else checks.objective_values(value, objectives)
-    driver.submit(Finish(attempt, values) if error is None else failure(attempt, error), limits)
-    return attempt.trial
+def tell(driver: Driver, trial: Trial, value: object, error: BaseException | str | None) -> None:
+    if trial._store != driver.store or not trial._asked:
+        raise InvalidArgumentError(f"Trial {trial.number} did not come from this study's ask.")
+    attempt = trial._assignment.attempt
+    trial._link.send(trial._finish(value) if error is None else failure(attempt, error))

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 from forktune.core import codec, engine
@@ -16,6 +17,7 @@ from forktune.core.engine.params import with_draw
 from forktune.core.errors import ForktuneError, ForktuneWarning, StorageError
 from forktune.core.events import Checkpoint, Ended, Event, Forked, Reported, Started
 from forktune.core.fold import apply
+from forktune.core.records import AttemptId
 from forktune.core.requests import (
     Assignment,
     Claim,
@@ -30,7 +32,7 @@ from forktune.core.requests import (
 from forktune.core.settings import NO_LIMITS, Limits
 from forktune.core.view import StudyView
 from forktune.runtime.plugins import PluginFinder
-from forktune.storage.checkpoints import CheckpointStore
+from forktune.storage.checkpoints import CheckpointStore, folder_of
 from forktune.storage.leases import Lease
 from forktune.storage.log import Log
 
@@ -145,22 +147,30 @@ class Driver:
             refs = self._transact(
                 lambda turn: engine.handle(turn, Sweep(keep_donors)), NO_LIMITS, durable=True
             )[0]
-        self.store.delete(refs)
+        # A program may still be using its files, so those wait for `delete_strays`.
+        self.store.delete(ref for ref in refs if ref == folder_of(ref))
         return len(refs)
 
-    def delete_strays(self) -> int:
-        """Delete folders that the log does not name and no running attempt can still report."""
+    def delete_strays(self) -> None:
+        """Delete what the log does not name and no running attempt can still report."""
         on_disk = self.store.contents()
         with self.reading() as view:
-            strays = [
+            in_use = {folder_of(ref) for ref in view.managed}
+            ended = {
+                folder: attempt
+                for folder, attempt in on_disk.items()
+                if attempt not in view.open_attempts and view.knows(attempt)
+            }
+            spent = [
                 ref
-                for ref, attempt in on_disk.items()
-                if ref not in view.managed
-                and attempt not in view.open_attempts
-                and view.knows(attempt)
+                for folder in ended.keys() & in_use
+                for ref in _spent_files(view, ended[folder], folder)
             ]
-        self.store.delete(strays)
-        return len(strays)
+        self.store.delete([*(ended.keys() - in_use), *spent])
+
+    def lease_of(self, owner: str | None) -> Lease | None:
+        with self._log_lock:
+            return next((lease for lease in self.log.leases() if lease.owner == owner), None)
 
     def warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -281,6 +291,18 @@ class Driver:
             f"Checkpoints are missing from {self.store.root}. Their donors are skipped, and their "
             "trials train again from an earlier step. Keep that folder with the database.",
         )
+
+
+def _spent_files(view: StudyView, attempt: AttemptId, folder: str) -> list[str]:
+    """The discarded references in a program's folder, unless one holds or lies in a live one."""
+    recorded = view.trials[attempt.trial].replicas[attempt.replicate].step_of_ref
+    paths = {ref: PurePath(ref) for ref in recorded if folder_of(ref) == folder}
+    live = [path for ref, path in paths.items() if ref in view.managed]
+    return [
+        ref
+        for ref, path in paths.items()
+        if not any(path.is_relative_to(kept) or kept.is_relative_to(path) for kept in live)
+    ]
 
 
 def _starts_work_from(event: Event) -> tuple[Checkpoint, ...]:

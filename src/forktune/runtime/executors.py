@@ -8,9 +8,9 @@ from forktune.core import checks
 from forktune.core.errors import ForktuneWarning, InvalidArgumentError
 from forktune.runtime.gpus import gpu_shares
 from forktune.runtime.inline import run_inline
-from forktune.runtime.objective import Objective
-from forktune.runtime.process import Streams
+from forktune.runtime.objective import ExternalObjective, Objective
 from forktune.runtime.run import Run
+from forktune.runtime.streams import Streams
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,17 @@ class Executor:
     def inline(self) -> bool:
         return self.packed is None
 
+    @property
+    def external(self) -> bool:
+        return isinstance(self.objective, ExternalObjective)
+
     def work(self, run: Run, streams: Streams) -> None:
         if self.packed is None:
             run_inline(run, self.objective)
         elif not run.is_over():  # Starting a worker can take as long as importing PyTorch.
             from forktune.runtime.pool import Pool
 
-            Pool(run, self.packed, self.workers, self.trial_timeout, self.gpus, streams).work()
+            grace = self.objective.grace if isinstance(self.objective, ExternalObjective) else 0
+            Pool(
+                run, self.packed, self.workers, self.trial_timeout, grace, self.gpus, streams
+            ).work()

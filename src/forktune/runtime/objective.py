@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from forktune.core.errors import ForktuneError
+from forktune.core.errors import ForktuneError, ProgramError
 from forktune.core.records import AttemptId
 from forktune.core.requests import Assignment, Fail, Finish
 from forktune.runtime.interrupts import Terminated
@@ -17,6 +17,12 @@ Objective: TypeAlias = Callable[[Trial], Any]
 Ending: TypeAlias = Finish | Fail | ForktuneError
 
 _MAX_ERROR_CHARACTERS = 20_000
+
+
+class ExternalObjective:
+    """An objective that only supervises another program, which has `grace` seconds to stop."""
+
+    grace: float
 
 
 def run_objective(
@@ -31,8 +37,8 @@ def run_objective(
 
 
 def failure(attempt: AttemptId, error: BaseException | str) -> Fail:
-    if isinstance(error, str):
-        return Fail(attempt, _storable(error) or "It failed.")
+    if isinstance(error, str | ProgramError):
+        return Fail(attempt, _storable(str(error)) or "It failed.")
     trace = traceback.TracebackException.from_exception(error)
     headline = f"{type(error).__name__}: {trace}" if str(trace) else type(error).__name__
     details = "".join(trace.format()).rstrip() if error.__traceback__ else ""

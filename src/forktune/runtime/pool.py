@@ -16,8 +16,9 @@ from forktune.core.records import AttemptId
 from forktune.core.requests import Assignment, Done, Fail, Release
 from forktune.runtime.gpus import VISIBLE
 from forktune.runtime.objective import Objective
-from forktune.runtime.process import Streams, WorkerProcess
+from forktune.runtime.process import WorkerProcess
 from forktune.runtime.run import POLL_SECONDS, Run
+from forktune.runtime.streams import Streams
 from forktune.runtime.worker import Booted, CtrlC, Free, LoadFailed, Notice, Setup
 
 _EXIT_SECONDS = 3.0
@@ -63,6 +64,7 @@ class Pool:
         objective: bytes,
         size: int,
         trial_timeout: float | None,
+        grace: float,
         gpus: list[str],
         streams: Streams,
     ) -> None:
@@ -70,6 +72,7 @@ class Pool:
         self._setup = Setup(objective, run.driver.store, sys.argv)
         self._size = size
         self._trial_timeout = trial_timeout
+        self._grace = grace
         self._gpus = gpus
         self._streams = streams
         # Left alone, each worker's BLAS would start a thread for every core.
@@ -80,17 +83,23 @@ class Pool:
 
     def work(self) -> None:
         """Serve the workers until the study has nothing left for them."""
-        grace = 0.0
+        patience, grace = 0.0, min(self._grace, _EXIT_SECONDS)
         try:
             while self._hand_out():
                 self._listen()
-            grace = _EXIT_SECONDS
+            patience, grace = _EXIT_SECONDS, 0
         finally:
-            deadline = time.monotonic() + grace
+            began = time.monotonic()
+            # All are told first, so that they use their time side by side.
             for worker in self._workers:
                 worker.process.connection.close()
+                if grace:
+                    worker.process.terminate()
             for worker in self._workers:
-                worker.process.end(max(deadline - time.monotonic(), 0) if worker.loaded else 0)
+                used = time.monotonic() - began
+                worker.process.end(
+                    patience=max(patience * worker.loaded - used, 0), grace=grace - used
+                )
 
     def _hand_out(self) -> bool:
         """Give free workers work, and say whether the run goes on."""
@@ -150,7 +159,7 @@ class Pool:
                     worker.process.reply(error)
 
     def _bury(self, worker: _Worker) -> None:
-        how = worker.process.end(grace=1)
+        how = worker.process.end(patience=1, grace=self._grace)
         self._workers.remove(worker)
         if worker.attempt:
             self._run.conclude(Release(worker.attempt, f"Its worker {how}.", counts=True))
@@ -165,7 +174,7 @@ class Pool:
     def _enforce_time_limit(self, worker: _Worker) -> None:
         limit = self._trial_timeout
         if worker.attempt and limit is not None and time.monotonic() - worker.since > limit:
-            worker.process.end()
+            worker.process.end(grace=self._grace)
             self._workers.remove(worker)
             reason = f"It timed out: it ran for longer than trial_timeout={limit:g} s."
             self._run.conclude(Fail(worker.attempt, reason), raised=False)

@@ -30,13 +30,23 @@ POLL_SECONDS = 0.1
 
 class Run:
     def __init__(
-        self, driver: Driver, limits: Limits, *, timeout: float | None, lease: float, inline: bool
+        self,
+        driver: Driver,
+        limits: Limits,
+        *,
+        timeout: float | None,
+        lease: float,
+        inline: bool,
+        external: bool,
     ) -> None:
         self.driver = driver
         self.limits = limits
         self.timeout = timeout
         self._began = time.monotonic()
-        self._lease = Lease.for_this_process(secrets.token_hex(6), lease, runs_objective=inline)
+        self._lease = Lease.for_this_process(
+            secrets.token_hex(6), lease, runs_objective=inline and not external
+        )
+        self._external = external
         self._claims = 0
         # Its trials in the order that they started, and whether each raised.
         self._raised: dict[int, bool] = {}
@@ -99,8 +109,10 @@ class Run:
         except StaleAttemptError as error:
             self.warn(str(error), str(error))
             return
+        # A worker may have died in the middle of a save, and a program leaves its whole folder.
+        if isinstance(ending, Release) or self._external:
+            self.driver.delete_strays()
         if isinstance(ending, Release):
-            self.driver.delete_strays()  # The worker may have died in the middle of a save.
             return
         number = ending.attempt.trial
         with self.driver.reading() as view:

@@ -7,7 +7,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +21,11 @@ _STATE_FILE = "state.pkl"
 _NAME = re.compile(r"trial-(\d+)-(\d+)-(\d+)-[0-9a-f]{8}")
 
 
+def folder_of(ref: str) -> str:
+    """A program has one folder for a whole attempt, and its references are paths inside that."""
+    return ref.partition("/")[0]
+
+
 @dataclass(frozen=True, slots=True)
 class CheckpointStore:
     """One study's folder. It is a plain value, so that workers can be sent it."""
@@ -28,6 +33,8 @@ class CheckpointStore:
     root: Path
     # Whether the study outlives its process, so that its files are worth syncing to disk.
     durable: bool
+    # For the output of programs.
+    logs: Path
 
     @classmethod
     def of(cls, settings: Settings, database: Path | None) -> Self:
@@ -35,15 +42,16 @@ class CheckpointStore:
         folder = "-".join(words)
         if database:
             base = database.parent / (settings.checkpoints or f"{database.name}.checkpoints")
-            return cls(base / folder, durable=True)
-        return cls(Path(settings.checkpoints or tempfile.gettempdir(), folder), durable=False)
+            return cls(base / folder, True, database.with_name(f"{database.name}.logs") / folder)
+        root = Path(settings.checkpoints or tempfile.gettempdir(), folder)
+        return cls(root, False, root / "logs")
 
     def locate(self, checkpoint: Checkpoint) -> str:
         return str(self.folder(checkpoint.ref)) if checkpoint.managed else checkpoint.ref
 
     def folder(self, ref: str) -> Path:
         # The name comes from the database, and what it names may be deleted.
-        if not _NAME.fullmatch(ref):
+        if not _NAME.fullmatch(folder_of(ref)) or ".." in ref.split("/"):
             raise StorageError(f"The study names a checkpoint {ref!r} that forktune did not make.")
         return self.root / ref
 
@@ -54,6 +62,11 @@ class CheckpointStore:
             self.root.mkdir(mode=0o777 if self.durable else 0o700, parents=True, exist_ok=True)
             self.folder(ref).mkdir()
         return Checkpoint(ref, managed=True)
+
+    def log_file(self, attempt: AttemptId) -> Path:
+        with self._writing():
+            self.logs.mkdir(parents=True, exist_ok=True)
+        return self.logs / "trial-{}-{}-{}.log".format(*attempt)
 
     def write_state(self, checkpoint: Checkpoint, state: object) -> None:
         import cloudpickle
@@ -75,7 +88,7 @@ class CheckpointStore:
             return
         folder = self.folder(checkpoint.ref)
         with self._writing():
-            for path in (*folder.rglob("*"), folder, self.root):
+            for path in (*folder.rglob("*"), folder, folder.parent):
                 if not path.is_symlink() and (path.is_file() or path.is_dir()):
                     descriptor = os.open(path, os.O_RDONLY)
                     try:
@@ -99,11 +112,16 @@ class CheckpointStore:
             return pickle.load(file)
 
     def exists(self, ref: str) -> bool:
-        return self.folder(ref).is_dir()
+        return self.folder(folder_of(ref)).is_dir()
 
     def delete(self, refs: Iterable[str]) -> None:
         for ref in refs:
-            shutil.rmtree(self.folder(ref), ignore_errors=True)
+            path = self.folder(ref)
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                with suppress(OSError):
+                    path.unlink()
 
     def contents(self) -> dict[str, AttemptId]:
         """Every checkpoint on disk, whole or not, and the attempt that made it."""

@@ -14,8 +14,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from forktune.runtime.process import Streams
 from forktune.runtime.run import Run
+from forktune.runtime.streams import Streams
 from forktune.ui.status import Status
 from forktune.ui.tables import aligned
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from forktune.core.wording import printable
-from forktune.runtime.process import Streams
 from forktune.runtime.run import Run
+from forktune.runtime.streams import Streams
 from forktune.runtime.summary import RunSummary
 from forktune.ui.status import Status
 

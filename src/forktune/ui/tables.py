@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from rich.cells import cell_len
-
 from forktune.core import results
 from forktune.core.records import TrialView
+from forktune.core.results import FrozenTrial
 from forktune.core.scheduler import Scheduler
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
@@ -19,6 +18,8 @@ _MOST_PARAMETER_COLUMNS = 8
 
 def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
     """Columns padded with spaces. Nothing is cut, so that the lines also suit grep."""
+    from rich.cells import cell_len
+
     rows = list(rows)
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     return [
@@ -59,6 +60,35 @@ def study_lines(view: StudyView, scheduler: Scheduler | None) -> list[str]:
         schedule = schedule_lines(results.schedule(view, best), view.unit)
         lines += ["", f"The schedule that trained trial {best.number}:", *schedule]
     return lines
+
+
+def result_lines(
+    trial: FrozenTrial, schedule: Sequence[tuple[int, Mapping[str, object]]], unit: str
+) -> list[str]:
+    """One trial's score and, in full precision, its parameters."""
+    rows = [
+        ["trial", f"{trial.number} ({trial.state})"],
+        ["value", show_values(trial.values or ())],
+    ]
+    rows += [[printable(name), printable(str(value))] for name, value in trial.params.items()]
+    rows += [["checkpoint", printable(ref)] for ref in trial.checkpoints if ref]
+    return aligned(rows) + (["", *schedule_lines(schedule, unit)] if len(schedule) > 1 else [])
+
+
+def tree_lines(view: StudyView, line: Sequence[int]) -> list[str]:
+    """The family of `line`'s root, with each child's changes, and `line` starred."""
+    rows = [["", "trial", "state", "value", printable(view.unit), "parameters"]]
+    pending, starred = [(line[0], "", "")], set(line)
+    while pending:
+        number, branch, indent = pending.pop()
+        trial = view.trials[number]
+        _, state, value, steps, _ = _trial_cells(view, trial)
+        params = params_text(trial.origin.mutation if trial.origin else trial.params)
+        rows.append(["*" * (number in starred), f"{branch}{number}", state, value, steps, params])
+        for place, child in enumerate(reversed(trial.children)):
+            fork, stem = ("├─ ", "│  ") if place else ("└─ ", "   ")
+            pending.append((child, indent + fork, indent + stem))
+    return aligned(rows)
 
 
 def _rung_lines(view: StudyView, scheduler: Scheduler | None) -> list[str]:

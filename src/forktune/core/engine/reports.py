@@ -90,7 +90,7 @@ def _check_order(attempt: Attempt, step: int) -> None:
 
 
 def _check_not_overwritten(turn: Turn, replica: Replica, step: int, checkpoint: Checkpoint) -> None:
-    if checkpoint.managed or not (turn.view.forks or turn.scheduler.forks):
+    if not (turn.view.forks or turn.scheduler.forks):
         return
     inherited = replica.start_step if checkpoint == replica.inherited else step
     if (earlier := replica.step_of_ref.get(checkpoint.ref, inherited)) != step:

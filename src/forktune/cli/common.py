@@ -1,0 +1,49 @@
+"""What the commands share: their options, finding a study, and printing."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import click
+
+from forktune.cli.study_file import StudyFile
+from forktune.core.errors import StorageError
+from forktune.storage import study_names
+from forktune.study import Study, load
+from forktune.ui.export import strict_json
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PATH = click.Path(readable=False)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+study_file_argument = click.argument("file", type=PATH, metavar="STUDY.toml")
+
+
+def from_source(command: F) -> F:
+    """The argument SOURCE, and the option that picks one of its studies."""
+    text = "Which study, if SOURCE holds several."
+    named = click.option("--study", "name", metavar="NAME", help=text)(command)
+    return click.argument("source", type=PATH)(named)
+
+
+def locate(source: str) -> tuple[str, str | None]:
+    """The storage that SOURCE stands for, and its study if it names one."""
+    if source.lower().endswith(".toml"):
+        file = StudyFile.read(source)
+        return file.storage, file.name
+    return source, None
+
+
+def open_source(source: str, name: str | None) -> Study:
+    storage, own_name = locate(source)
+    if (name := name or own_name) is None and len(names := study_names(storage)) > 1:
+        listed = ", ".join(map(repr, names))
+        raise StorageError(f"{source} holds several studies: {listed}. Pick one with --study.")
+    return load(name, storage)
+
+
+def print_json(value: object) -> None:
+    click.echo(strict_json(value))
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    click.echo("\n".join(lines))

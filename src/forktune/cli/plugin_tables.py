@@ -1,0 +1,75 @@
+"""The tables of a study file that stand for objects: `{ type = "asha", reduction_factor = 4 }`."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from forktune import samplers, schedulers
+from forktune.core import checks
+from forktune.core.errors import InvalidArgumentError
+from forktune.core.space import Bool, Categorical, Float, Int
+
+Kinds: TypeAlias = Mapping[str, Callable[..., Any]]
+
+SCHEDULERS: Kinds = {
+    "nop": schedulers.NopScheduler,
+    "median": schedulers.MedianPruner,
+    "asha": schedulers.AshaPruner,
+    "hyperband": schedulers.HyperbandPruner,
+    "promotion_asha": schedulers.PromotionAsha,
+    "pasha": schedulers.Pasha,
+    "patient": schedulers.Patient,
+    "wilcoxon": schedulers.WilcoxonPruner,
+    "freeze_thaw": schedulers.FreezeThaw,
+    "pbt": schedulers.Pbt,
+    "pb2": schedulers.Pb2,
+}
+SAMPLERS: Kinds = {"random": samplers.RandomSampler}
+SPACES: Kinds = {"float": Float, "int": Int, "categorical": Categorical, "bool": Bool}
+RESTARTS: Kinds = {"fresh": schedulers.Fresh, "shrink_perturb": schedulers.ShrinkPerturb}
+PERTURBS: Kinds = {"perturb": schedulers.Perturb}
+# The arguments that are tables themselves.
+NESTED: Mapping[str, Kinds] = {"inner": SCHEDULERS, "restart": RESTARTS, "perturb": PERTURBS}
+
+
+def build(where: str, table: object, kinds: Kinds) -> Any:
+    """A string stands for a table with only a `type`, which is optional if there is one kind."""
+    if not isinstance(table, str | dict):
+        raise checks.refuse(where, f'a table, such as {{ type = "{next(iter(kinds))}" }}', table)
+    given = {"type": table} if isinstance(table, str) else dict(table)
+    if "type" not in given and len(kinds) > 1:
+        raise InvalidArgumentError(f"{where} needs a type: one of {', '.join(kinds)}.")
+    kind = _kind(where, given.pop("type", next(iter(kinds))), kinds)
+    parameters = inspect.signature(kind).parameters
+    reject_unknown(where, given, list(parameters))
+    for name, parameter in parameters.items():
+        if parameter.default is parameter.empty and name not in given:
+            raise InvalidArgumentError(f"{where} needs the key {name!r}.")
+    for name in given.keys() & NESTED:
+        given[name] = build(f"{where}.{name}", given[name], NESTED[name])
+    try:
+        return kind(**given)
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"{where}: {error}") from None
+
+
+def reject_unknown(
+    where: str, table: Mapping[str, object], known: list[str], hint: str = ""
+) -> None:
+    for key in table:
+        if key not in known:
+            raise InvalidArgumentError(checks.unknown(f"key in {where}", key, known) + hint)
+
+
+def _kind(where: str, name: object, kinds: Kinds) -> Callable[..., Any]:
+    """Also by its Python name, and whatever the case and the separators."""
+    wanted = _letters(checks.text(f"{where}.type", name))
+    for short, kind in kinds.items():
+        if wanted in (_letters(short), _letters(kind.__name__)):
+            return kind
+    raise InvalidArgumentError(checks.unknown(f"type of {where}", str(name), kinds))
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name).lower()

@@ -1,0 +1,202 @@
+"""Reading a study file. Only `StudyFile.objective` ever imports a user's code."""
+
+import importlib
+import os
+import sys
+import tomllib
+import traceback
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from forktune.cli.plugin_tables import SAMPLERS, SCHEDULERS, SPACES, build, reject_unknown
+from forktune.core import checks
+from forktune.core.aggregate import Aggregate
+from forktune.core.errors import InvalidArgumentError
+from forktune.core.ranking import Direction
+from forktune.core.space import Space, checked_spaces
+from forktune.programs.objective import Subprocess
+from forktune.runtime.objective import Objective
+from forktune.storage import MEMORY
+from forktune.study import DEFAULT_STORAGE, Study
+
+MAX_BYTES = 2**20
+
+# Each plain key, with its type and its description for editors.
+STUDY_KEYS: dict[str, tuple[Any, str]] = {
+    "name": (str, "The study's name. By default, the file's."),
+    "storage": (str, "The SQLite file, relative to this one."),
+    "direction": (Direction | list[Direction], "A list for several objectives."),
+    "unit": (str, "What a step is, such as epoch."),
+    "horizon": (int, "The step at which every trial ends."),
+    "seed": (int, "Every draw derives from it."),
+    "replicates": (int, "The seeds that each trial runs on."),
+    "fan_sync_steps": (int, "The interval at which a trial's replicates meet."),
+    "aggregate": (Aggregate, "How the replicates' values become one."),
+    "checkpoints": (str, "The folder for managed checkpoints."),
+}
+RUN_KEYS: dict[str, tuple[Any, str]] = {
+    "trials": (int, "Sampled trials, in total over all runs."),
+    "budget": (int, "Steps trained, in total over all runs."),
+    "max_forks": (int, "Forks, in total over all runs."),
+    "timeout": (float, "Seconds after which a run winds down."),
+    "trial_timeout": (float, "Seconds after which a trial is killed."),
+    "workers": (int, "Trials at once."),
+    "executor": (Literal["inline", "process"], "Where the objective runs."),
+    "gpus_per_trial": (float, "A whole number, or a fraction below 1."),
+    "lease": (float, "Seconds of silence after which a run loses its trials."),
+    "progress": (bool, "Whether to show progress."),
+}
+PROGRAM_KEYS: dict[str, tuple[Any, str]] = {
+    "command": (list[str | float], "The program and its arguments. No shell reads them."),
+    "metric": (str, "A regular expression with the groups value and, optionally, step."),
+    "grace": (float, "Seconds between SIGTERM and SIGKILL."),
+    "objective": (str, 'A Python function, as "train.py:train", in place of command and space.'),
+}
+_KEYS = [*STUDY_KEYS, *RUN_KEYS, *PROGRAM_KEYS, "space", "scheduler", "sampler"]
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    path: Path
+    keys: dict[str, Any]
+    space: dict[str, Space]
+    plugins: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: str) -> Self:
+        try:
+            keys = _parse(Path(path))
+            reject_unknown("the file", keys, _KEYS)
+            _reject_misplaced(keys)
+            kinds = {"scheduler": SCHEDULERS, "sampler": SAMPLERS}
+            plugins = {key: build(key, keys[key], kinds[key]) for key in kinds.keys() & keys}
+            return cls(Path(path).absolute(), keys, _space(keys.get("space", {})), plugins)
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"{path}: {error}") from None
+
+    @property
+    def name(self) -> str:
+        return checks.label("name", self.keys.get("name", self.path.stem))
+
+    @property
+    def storage(self) -> str:
+        storage = checks.label("storage", self.keys.get("storage", DEFAULT_STORAGE))
+        return storage if storage == MEMORY or "://" in storage else self._beside(storage)
+
+    def open(self) -> Study:
+        settings: dict[str, Any] = (
+            self.pick(*STUDY_KEYS) | self.plugins | {"name": self.name, "storage": self.storage}
+        )
+        if "checkpoints" in settings:
+            settings["checkpoints"] = self._beside(
+                checks.label("checkpoints", settings["checkpoints"])
+            )
+        return Study(**settings)
+
+    def check_run(self, objective: Objective, options: dict[str, Any]) -> None:
+        """Refuse a bad run before its database is made, so that it leaves nothing behind."""
+        if not Path(self.storage).exists():
+            rehearsal = replace(self, keys=self.keys | {"storage": MEMORY}).open()
+            with warnings.catch_warnings(action="ignore"):
+                rehearsal._prepare(
+                    objective, **{k: v for k, v in options.items() if k != "progress"}
+                )
+
+    def pick(self, *names: str) -> dict[str, Any]:
+        return {name: self.keys[name] for name in names if name in self.keys}
+
+    def objective(self) -> Objective:
+        if "objective" in self.keys:
+            if clash := self.pick("command", "metric", "grace", "space"):
+                raise InvalidArgumentError(
+                    f"{self.path.name} has both objective and {next(iter(clash))}. A Python "
+                    "objective stands for command and space, so drop one of them."
+                )
+            return _import(checks.label("objective", self.keys["objective"]), self.path.parent)
+        if "command" not in self.keys:
+            raise InvalidArgumentError(
+                f'{self.path.name} has nothing to run. Add command = [...] or objective = "file.py:'
+                'function", above the first [table].'
+            )
+        return Subprocess(space=self.space, cwd=self.path.parent, **self.pick(*PROGRAM_KEYS))
+
+    def _beside(self, path: str) -> str:
+        return str(self.path.parent / Path(path).expanduser())
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+        if raw.startswith(b"SQLite format"):
+            raise InvalidArgumentError("it is a database, and this command takes a study file.")
+        if len(raw) > MAX_BYTES:
+            raise InvalidArgumentError("it is over 1 MiB, the limit for a study file.")
+        text = raw.decode("utf-8-sig")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise InvalidArgumentError(f"{error.strerror}. `forktune init` writes one.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InvalidArgumentError(f"line {line} is not UTF-8. Save the file as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        last = f"at the end, line {len(text.splitlines())}"
+        hint = " Put patterns and paths in 'single quotes'." if "Unescaped" in str(error) else ""
+        raise InvalidArgumentError(
+            f"{str(error).replace('at end of document', last)}.{hint}"
+        ) from None
+    except RecursionError:
+        raise InvalidArgumentError("it is nested too deeply.") from None
+
+
+def _reject_misplaced(keys: dict[str, Any]) -> None:
+    """In TOML, a key that is added at the end of a file belongs to its last table."""
+    for table in ("space", "scheduler", "sampler"):
+        for key, value in keys[table].items() if isinstance(keys.get(table), dict) else ():
+            is_a_parameter = table == "space" and (isinstance(value, dict) or value == "bool")
+            if key in _KEYS and not is_a_parameter:
+                raise InvalidArgumentError(
+                    f"{key!r} is inside [{table}]. Move it above the first [table]."
+                )
+
+
+def _space(table: object) -> dict[str, Space]:
+    if not isinstance(table, dict):
+        raise checks.refuse("space", "a table of parameters", table)
+    spaces: dict[str, Space] = {}
+    for name, entry in table.items():
+        # TOML reads `model.lr = {...}` as a table inside a table.
+        if isinstance(entry, dict) and entry and all(isinstance(e, dict) for e in entry.values()):
+            spaces |= _space({f"{name}.{inner}": value for inner, value in entry.items()})
+        else:
+            spaces[name] = build(f"space.{name}", entry, SPACES)
+    return checked_spaces(spaces)
+
+
+def _import(reference: str, folder: Path) -> Objective:
+    source, _, function = reference.rpartition(":")
+    if not source or not function:
+        raise checks.refuse("objective", 'of the form "train.py:train"', reference)
+    file = folder / source
+    if source.endswith(".py") and not file.is_file():
+        raise InvalidArgumentError(f"The objective's file {file} does not exist.")
+    # By name from its own folder, which is also how workers will find it.
+    search, name = (file.parent, file.stem) if source.endswith(".py") else (folder, source)
+    os.chdir(folder)
+    sys.path.insert(0, str(search))
+    try:
+        module = importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        own = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)]
+        where = f", line {own[-1].lineno}" if own else ""
+        cause = f"{type(error).__name__}: {error}"
+        raise InvalidArgumentError(f"Importing {source}{where} failed. {cause}") from None
+    if source.endswith(".py") and not file.samefile(getattr(module, "__file__", None) or folder):
+        raise InvalidArgumentError(f"{source} has the name of another module. Rename it.")
+    functions = [key for key, value in vars(module).items() if callable(value)]
+    if function not in functions:
+        raise InvalidArgumentError(checks.unknown(f"function in {source}", function, functions))
+    objective: Objective = getattr(module, function)
+    return objective

@@ -1,0 +1,1 @@
+"""Tuning any program: its command line, its output, and its process."""

@@ -1,0 +1,188 @@
+"""`Subprocess`: a program as an objective."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from forktune.core import checks
+from forktune.core.checks import Scalar
+from forktune.core.decisions import ShrinkPerturb
+from forktune.core.errors import InvalidArgumentError, ProgramError
+from forktune.core.space import Space, checked_spaces
+from forktune.programs.protocol import (
+    MARKER,
+    Line,
+    Message,
+    compile_metric,
+    malformed,
+    match_metric,
+    parse_report,
+)
+from forktune.programs.template import render
+from forktune.runtime.objective import ExternalObjective
+from forktune.storage import absolute_path
+from forktune.trial import Trial
+
+if TYPE_CHECKING:
+    from forktune.programs.child import Child
+
+DEFAULT_GRACE = 3.0
+
+# What a program is told besides its parameters: as {name}, and as FORKTUNE_NAME.
+_FACTS = (
+    "trial",
+    "seed",
+    "start_step",
+    "horizon",
+    "replicate",
+    "checkpoint",
+    "checkpoint_dir",
+    "restart_mode",
+    "shrink",
+    "noise",
+)
+
+
+class Subprocess(ExternalObjective):
+    """Runs `command` for each trial, with `{name}` in its arguments filled in from `space`.
+
+    The program prints `forktune: {"step": 3, "value": 0.91}` lines; or `metric` is a regular
+    expression, with the groups `value` and optionally `step`, that finds them in what it prints
+    anyway. It runs in `cwd`. To stop it, all its processes get SIGTERM, and after `grace` seconds
+    SIGKILL.
+
+    >>> import forktune as ft
+    >>> program = ft.Subprocess(["echo", "{x}"], {"x": ft.Int(3, 3)}, metric="(?P<value>.+)")
+    >>> ft.Study("echo", storage=":memory:").run(program, trials=1, progress=False).best.value
+    3.0
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str | os.PathLike[str]],
+        space: Mapping[str, Space] | None = None,
+        *,
+        metric: str | None = None,
+        cwd: str | os.PathLike[str] = ".",
+        grace: float = DEFAULT_GRACE,
+    ) -> None:
+        if not isinstance(command, list | tuple) or not command:
+            wanted = 'a list of arguments, such as ["python", "train.py"], as no shell reads it'
+            raise checks.refuse("command", wanted, command)
+        self._command = [_argument(argument) for argument in command]
+        self._space = checked_spaces({} if space is None else space)
+        self._metric = None if metric is None else compile_metric(metric)
+        self._folder = absolute_path("cwd", cwd)
+        self.grace = checks.finite("grace", grace, minimum=0)
+        if not self._folder.is_dir():
+            raise checks.refuse("cwd", "a folder that exists", str(self._folder))
+        samples = {name: each.from_unit(0.5) for name, each in self._space.items()}
+        render(self._command, dict.fromkeys(_FACTS) | samples)
+
+    def __call__(self, trial: Trial) -> Any:
+        # Here, since most users of forktune never need what these import.
+        from forktune.programs.child import Child
+        from forktune.runtime.tree import fate
+
+        params = trial._suggest_all(self._space)
+        workspace, log_path = trial._open_workspace()
+        facts = describe_start(trial) | {"checkpoint_dir": str(workspace)}
+        command = render(self._command, facts | params)
+        with log_path.open("wb", buffering=0) as log:
+            try:
+                child = Child(
+                    command,
+                    _environment(facts, params),
+                    self._folder,
+                    log,
+                    grace=self.grace,
+                    answers=self._metric is None,
+                )
+            except (OSError, ValueError) as error:
+                cause = getattr(error, "strerror", None) or error
+                raise ProgramError(
+                    f"Cannot start {command[0]!r} in {self._folder}: {cause}."
+                ) from None
+            fault, value = None, None
+            try:
+                value = self._follow(child, trial)
+            except InvalidArgumentError as error:
+                fault = str(error)
+            finally:
+                status = child.end()
+        if not (fault or trial._stopped):
+            if status:
+                fault = f"The program {fate(status)}."
+            elif value is None and not (trial._has_reported or trial.start_step):
+                wanted = (
+                    "no line matched metric" if self._metric else f"it printed no {MARKER} line"
+                )
+                fault = f"The program exited with status 0 but gave no result: {wanted}."
+        if fault:
+            raise ProgramError("\n".join(filter(None, [fault, child.tail(), f"Log: {log_path}"])))
+        return value
+
+    def _follow(self, child: "Child", trial: Trial) -> Any:
+        """Pass on its reports until it exits or must stop, and return its final value, if any."""
+        final = None
+        for stream, line in child.lines():
+            if (message := self._read(stream, line)) is None:
+                continue
+            try:
+                if message.checkpoint:
+                    trial._record_from_workspace(message.checkpoint, self._folder)
+                if message.step is None:
+                    final = checks.objective_values(message.value, trial._assignment.objectives)
+                else:
+                    trial.report(message.value, message.step, metrics=message.metrics, unwind=False)
+            except InvalidArgumentError as error:
+                hint = str(error).replace("trial.steps()", "the steps after FORKTUNE_START_STEP")
+                raise malformed(line.text, hint) from None
+            if message.wait:
+                child.answer("stop" if trial._stopped else "continue")
+            if trial._stopped:
+                if message.wait:
+                    child.let_exit()
+                break
+        return final
+
+    def _read(self, stream: str, line: Line) -> Message | None:
+        if self._metric:
+            return None if line.redrawn else match_metric(self._metric, line.text)
+        return parse_report(line.text) if stream == "stdout" else None
+
+
+def describe_start(trial: Trial) -> dict[str, Scalar]:
+    """Where and how an attempt starts, as plain values."""
+    mode = trial.restart_mode
+    shrinks = mode if isinstance(mode, ShrinkPerturb) else None
+    return {
+        "trial": trial.number,
+        "seed": trial.seed,
+        "start_step": trial.start_step,
+        "horizon": trial.horizon,
+        "replicate": trial.replicate,
+        "checkpoint": trial.checkpoint,
+        "restart_mode": None if mode is None else "shrink_perturb" if shrinks else "fresh",
+        "shrink": shrinks.shrink if shrinks else None,
+        "noise": shrinks.noise if shrinks else None,
+    }
+
+
+def _environment(facts: Mapping[str, Scalar], params: Mapping[str, Scalar]) -> dict[str, str]:
+    # Python holds back what it prints to a pipe, unless told not to.
+    environment = os.environ | {"PYTHONUNBUFFERED": "1", "FORKTUNE_PARAMS": json.dumps(params)}
+    for name, value in facts.items():
+        environment.pop(f"FORKTUNE_{name.upper()}", None)
+        if value is not None:
+            environment[f"FORKTUNE_{name.upper()}"] = str(value)
+    return environment
+
+
+def _argument(argument: object) -> str:
+    if isinstance(argument, int | float) and not isinstance(argument, bool):
+        return str(argument)
+    if isinstance(argument, os.PathLike):
+        argument = os.fspath(argument)
+    return checks.text("Each argument in command", argument)

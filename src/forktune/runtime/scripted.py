@@ -1,0 +1,62 @@
+"""Report and tell for an attempt that is named by numbers, as another process must name it."""
+
+from dataclasses import dataclass
+
+from forktune.core import checks
+from forktune.core.decisions import AnyDecision
+from forktune.core.errors import InvalidArgumentError
+from forktune.core.events import Checkpoint
+from forktune.core.records import AttemptId
+from forktune.core.requests import Finish, Report
+from forktune.core.results import numbered, replica_of
+from forktune.core.settings import Limits
+from forktune.runtime.asked import AskedLink
+from forktune.runtime.driver import Driver
+from forktune.runtime.objective import failure
+
+
+@dataclass(frozen=True)
+class NamedAttempt:
+    id: AttemptId
+    objectives: int
+    link: AskedLink
+
+    def report(self, value: object, step: int, checkpoint: str | None) -> AnyDecision:
+        request = Report(
+            self.id,
+            checks.whole("step", step, minimum=0),
+            checks.objective_values(value, self.objectives),
+            checkpoint=Checkpoint(checks.text("checkpoint", checkpoint)) if checkpoint else None,
+        )
+        decision: AnyDecision = self.link.send(request)
+        return decision
+
+    def tell(self, value: object, error: BaseException | str | None) -> None:
+        values = None if value is None else checks.objective_values(value, self.objectives)
+        self.link.send(Finish(self.id, values) if error is None else failure(self.id, error))
+
+
+def find_attempt(
+    driver: Driver,
+    trial: int,
+    replicate: int | None,
+    attempt: int | None = None,
+    limits: Limits | None = None,
+) -> NamedAttempt:
+    """By default the trial's latest attempt, under the study's latest limits."""
+    with driver.reading() as view:
+        record = numbered(view, trial)
+        if replicate is None and record.is_fan:
+            raise InvalidArgumentError(f"Trial {record.number} is a fan. Say which replicate.")
+        if not (attempts := replica_of(record, replicate or 0).attempts):
+            raise InvalidArgumentError(f"Trial {record.number} has not started. Ask for it first.")
+        if attempt is not None and attempt not in range(len(attempts)):
+            raise checks.refuse("attempt", f"one that ask gave, so below {len(attempts)}", attempt)
+        found = attempts[-1 if attempt is None else attempt]
+        lease = driver.lease_of(found.owner) if found.open else None
+        if lease and lease.pid is not None:
+            raise InvalidArgumentError(
+                f"Trial {record.number} belongs to a run, not to an ask, and only it may report."
+            )
+        link = AskedLink(driver, limits or view.plan, lease)
+        return NamedAttempt(found.id, len(view.directions), link)

@@ -1,0 +1,66 @@
+"""Trials as JSON and as CSV."""
+
+import csv
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from forktune.core.results import FrozenTrial
+
+_STARTS_A_FORMULA = ("=", "+", "-", "@")
+
+
+def strict_json(value: object) -> str:
+    # msgspec turns NaN and infinities into null; json escapes what a terminal might obey.
+    return json.dumps(msgspec.json.decode(msgspec.json.encode(value)))
+
+
+def trial_rows(trials: Sequence[FrozenTrial], objectives: int) -> Iterator[list[Any]]:
+    params = list(dict.fromkeys(name for trial in trials for name in trial.params))
+    attrs = list(dict.fromkeys(name for trial in trials for name in trial.attrs))
+    yield [
+        *("number", "state", *_value_columns(objectives), "parent", "start_step", "last_step"),
+        *(f"params.{name}" for name in params),
+        *(f"attrs.{name}" for name in attrs),
+        *("checkpoint", "reason"),
+    ]
+    for trial in trials:
+        yield [
+            *(trial.number, trial.state, *(trial.values or [None] * objectives)),
+            *(trial.parent, trial.start_step, max(trial.reports, default=None)),
+            *map(trial.params.get, params),
+            *map(trial.attrs.get, attrs),
+            *(trial.checkpoint, trial.reason),
+        ]
+
+
+def report_rows(trials: Sequence[FrozenTrial], objectives: int) -> Iterator[list[Any]]:
+    yield ["number", "replicate", "step", *_value_columns(objectives)]
+    for trial in trials:
+        for replicate, reports in enumerate(trial.replicate_reports):
+            for step, value in reports.items():
+                yield [trial.number, replicate, step, *([value] if objectives == 1 else value)]
+
+
+def write_csv(path: Path, rows: Iterator[list[Any]]) -> None:
+    # Without the byte-order mark, Excel misreads whatever is not ASCII.
+    with path.open("w", newline="", encoding="utf-8-sig") as file:
+        csv.writer(file).writerows([_cell(value) for value in row] for row in rows)
+
+
+def _value_columns(objectives: int) -> list[str]:
+    return ["value"] if objectives == 1 else [f"value_{index}" for index in range(objectives)]
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run text that looks like a formula, so that gets an apostrophe."""
+    if isinstance(value, list | dict):
+        return strict_json(value)
+    if isinstance(value, str) and (
+        value.lstrip().startswith(_STARTS_A_FORMULA) or value[:1] in ("\t", "\r")
+    ):
+        return f"'{value}"
+    return value
