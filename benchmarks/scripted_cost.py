@@ -7,6 +7,7 @@ is timed from the outside, process start included.
 """
 
 import argparse
+import compileall
 import json
 import os
 import statistics
@@ -49,6 +50,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=10)
     args = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+    # pip does this for an ordinary install, as it has for Optuna, but not for an editable one.
+    compileall.compile_dir(Path(ft.__file__).parent, quiet=1)
 
     def objective(trial):
         return trial.suggest_float("x", 0, 1)

@@ -31,9 +31,13 @@ TABLES = {
     ),
     '{ type = "wilcoxon", alpha = 0.1, min_pairs = 4 }': ft.WilcoxonPruner(0.1, 4),
     '"freeze_thaw"': ft.FreezeThaw(),
-    '{ type = "pbt", interval = 2, bottom_fraction = 0.6, perturb.noise = 0.1, '
-    'restart = "shrink_perturb" }': ft.Pbt(
-        2, bottom_fraction=0.6, perturb=ft.Perturb(noise=0.1), restart=ft.ShrinkPerturb()
+    '{ type = "pbt", interval = 2, top_fraction = 0.5, bottom_fraction = 0.6, '
+    'perturb.noise = 0.1, restart = "shrink_perturb" }': ft.Pbt(
+        2,
+        top_fraction=0.5,
+        bottom_fraction=0.6,
+        perturb=ft.Perturb(noise=0.1),
+        restart=ft.ShrinkPerturb(),
     ),
     '{ type = "pb2", interval = 2, sync = true }': ft.Pb2(2, sync=True),
 }
