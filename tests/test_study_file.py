@@ -75,6 +75,8 @@ def test_a_file_from_a_windows_editor_gives_the_same_study():
         ("patience = 2\n", "", "needs the key 'patience'"),
         ("patience = 2", "patience = 2\nworkers = 2", "'workers' is inside [scheduler]"),
         ("trials = 3", "trials = three", "line 2"),
+        ("trials = 3", "trials =\xa03", r"'trials =\xa03'"),
+        ("= 4 }\n", "= 4 }\nlast = [1,\n", "line 14, the end"),
         ("trials = 3", "trials = 3\ntrials = 4", "line 3"),
         ("trials = 3", 'metric = "\\d+"', "single quotes"),
         ("trials = 3", 'trials = "3"', "trials must be a whole number, not '3'"),

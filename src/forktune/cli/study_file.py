@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 import tomllib
 import traceback
@@ -142,13 +143,19 @@ def _parse(path: Path) -> dict[str, Any]:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InvalidArgumentError(f"line {line} is not UTF-8. Save the file as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        last = f"at the end, line {len(text.splitlines())}"
-        hint = " Put patterns and paths in 'single quotes'." if "Unescaped" in str(error) else ""
-        raise InvalidArgumentError(
-            f"{str(error).replace('at end of document', last)}.{hint}"
-        ) from None
+        raise InvalidArgumentError(_syntax_error(str(error), text)) from None
     except RecursionError:
         raise InvalidArgumentError("it is nested too deeply.") from None
+
+
+def _syntax_error(message: str, text: str) -> str:
+    """With its line quoted, which also shows a no-break space or a stray carriage return."""
+    lines = text.rstrip().split("\n")
+    message = message.replace("at end of document", f"at line {len(lines)}, the end")
+    place = re.search(r"at line (\d+)", message)
+    line = lines[min(int(place[1]), len(lines)) - 1] if place else ""
+    hint = " Put patterns and paths in 'single quotes'." if "Unescaped" in message else ""
+    return f"{message}: {line.rstrip()[:120]!r}.{hint}"
 
 
 def _reject_misplaced(keys: dict[str, Any]) -> None:
