@@ -38,7 +38,8 @@ def git_url(source):
     call(*git, "init")
     call(*git, "add", ".")
     call(*git, "commit", "--no-gpg-sign", "--message", "Test")
-    return f"git+{source.as_uri()}"
+    # Older versions of pip want a host in a named requirement's URL.
+    return "git+" + source.as_uri().replace("file://", "file://localhost", 1)
 
 
 @pytest.mark.parametrize("origin", [wheel, git_url])
