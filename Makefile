@@ -4,14 +4,19 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 	$$p -c '$(IS_NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
 VENV ?= .venv
 BIN := $(VENV)/bin
+REQUIREMENTS := $(wildcard requirements/*.txt)
 
-.PHONY: demo test lint crash bench
+.PHONY: demo test programs lint crash bench
 
 demo: $(VENV)/.demo
 	@$(BIN)/forktune demo
 
-test: lint
+test: lint programs
 	$(BIN)/pytest
+
+# What the tests need beyond Python. Each script does nothing if its program is there.
+programs:
+	@for script in $(wildcard scripts/install-*); do $$script || exit 1; done
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
@@ -38,6 +43,6 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[demo]'
 	@touch $@
 
-$(VENV)/.dev: requirements-dev.txt $(VENV)/.demo
-	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+$(VENV)/.dev: $(REQUIREMENTS) $(VENV)/.demo
+	$(BIN)/pip install --quiet $(addprefix --requirement ,$(REQUIREMENTS))
 	@touch $@

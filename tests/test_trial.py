@@ -172,3 +172,23 @@ def test_the_seed_follows_the_study_and_not_the_trial():
     assert first.seed == second.seed != memory_study(seed=2).ask().seed
     assert 0 <= first.seed < 2**31
     assert first.replicate == 0
+
+
+def test_an_objective_prunes_its_own_trial():
+    def objective(trial):
+        trial.report(0.5, 1)
+        trial.prune("Out of memory.")
+        raise AssertionError("prune leaves the objective")
+
+    study = memory_study(scheduler=ft.AshaPruner())
+    run(study, objective, trials=1)
+    asked = study.ask()
+    asked.prune()
+    study.tell(asked)
+
+    assert [(t.state, t.value, t.reason) for t in study.trials] == [
+        ("pruned", 0.5, "Out of memory."),
+        ("pruned", None, "The objective pruned it."),
+    ]
+    assert study.verify() == 1
+    assert "Out of memory." in study.explain(0)

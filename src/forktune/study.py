@@ -6,18 +6,16 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self
 
-from forktune.analysis.explain import explain
 from forktune.analysis.verify import verify
-from forktune.core import checks, results
+from forktune.core import checks
 from forktune.core.engine.setup import require_an_end, settle_limits
-from forktune.core.errors import InvalidArgumentError, NoResultError
-from forktune.core.records import TrialView
+from forktune.core.errors import InvalidArgumentError
 from forktune.core.requests import Enqueue
 from forktune.core.results import FrozenTrial
 from forktune.core.sampler import Sampler
 from forktune.core.scheduler import PopulationReportMode, Scheduler
-from forktune.core.settings import Limits, Settings
-from forktune.core.view import StudyView
+from forktune.core.settings import Limits
+from forktune.reader import StudyReader, trial_or_best
 from forktune.runtime import asked, opening
 from forktune.runtime.driver import Driver
 from forktune.runtime.executors import Executor
@@ -42,11 +40,11 @@ DEFAULT_STORAGE = "forktune.db"
 DEFAULT_LEASE = 60
 
 
-class Study:
+class Study(StudyReader):
     """A search, stored as it goes. Making one with a stored name reopens it.
 
     `storage` is a SQLite file or ":memory:". A new study minimizes, counts in "step", has no
-    horizon, never prunes, samples at random and has seed 0. On reopening, a setting that is left
+    horizon, never prunes, samples by TPE and has seed 0. On reopening, a setting that is left
     out is the stored one. A new scheduler, sampler or horizon applies from then on; any other
     change is an error.
 
@@ -71,7 +69,7 @@ class Study:
         aggregate: str | None = None,
         checkpoints: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._driver: Driver = opening.create_or_reopen(
+        self._driver = opening.create_or_reopen(
             name,
             storage,
             scheduler,
@@ -101,22 +99,6 @@ class Study:
     def close(self) -> None:
         """Let go of the database. Nothing is lost without this, and later use reopens it."""
         self._driver.close()
-
-    @property
-    def name(self) -> str:
-        return self._settings.name
-
-    @property
-    def directions(self) -> tuple[str, ...]:
-        return self._settings.directions
-
-    @property
-    def unit(self) -> str:
-        return self._settings.unit
-
-    @property
-    def horizon(self) -> int | None:
-        return self._settings.horizon
 
     def run(
         self,
@@ -207,40 +189,6 @@ class Study:
         request = Enqueue(checks.parameters("params", params), secrets.token_hex(6))
         return int(self._driver.submit(request))
 
-    @property
-    def trials(self) -> list[FrozenTrial]:
-        with self._driver.reading() as view:
-            return [self._freeze(view, trial) for trial in view.trials]
-
-    @property
-    def best(self) -> FrozenTrial:
-        """The best complete trial; with none complete, the best of those furthest on."""
-        with self._driver.reading() as view:
-            return self._freeze(view, _trial_or_best(view, None))
-
-    @property
-    def pareto_front(self) -> list[FrozenTrial]:
-        """The complete trials that no other beats in every objective."""
-        with self._driver.reading() as view:
-            return [self._freeze(view, view.trials[number]) for number in view.leaders]
-
-    def lineage(self, n: int | None = None) -> list[FrozenTrial]:
-        """Trial `n`, by default the best, and its ancestors, from the root down."""
-        with self._driver.reading() as view:
-            line = results.lineage(view, _trial_or_best(view, n))
-            return [self._freeze(view, trial) for trial in line]
-
-    def schedule(self, n: int | None = None) -> list[tuple[int, dict[str, Any]]]:
-        """Each (start step, parameters) that trained trial `n`, by default the best."""
-        with self._driver.reading() as view:
-            return results.schedule(view, _trial_or_best(view, n))
-
-    def load_state(self, n: int | None = None, replicate: int = 0) -> Any:
-        """The last `state=` of trial `n`, by default the best. It unpickles: trust the files."""
-        with self._driver.reading() as view:
-            checkpoint = results.last_checkpoint(_trial_or_best(view, n), replicate)
-        return self._driver.store.read_state(checkpoint)
-
     def replay(self, objective: Objective, n: int | None = None, **options: Any) -> Replay:
         """Train the schedule of trial `n`, by default the best, again from step 0.
 
@@ -248,7 +196,7 @@ class Study:
         `run` that say where to train: `workers`, `executor`, `gpus_per_trial` and `progress`.
         """
         with self._driver.reading() as view:
-            driver = open_replay(view, _trial_or_best(view, n), tuning_seeds(view))
+            driver = open_replay(view, trial_or_best(view, n), tuning_seeds(view))
         return _train_again(driver, objective, **options)
 
     def validate(
@@ -268,14 +216,9 @@ class Study:
             index = checks.whole("objective_index", objective_index, minimum=0)
             if index >= len(view.directions):
                 raise checks.refuse("objective_index", f"below {len(view.directions)}", index)
-            trial = _trial_or_best(view, n)
+            trial = trial_or_best(view, n)
             driver, tuned = open_replay(view, trial, fresh_seeds(view, seeds)), view.score(trial)
         return summarise(_train_again(driver, objective, **options), tuned or (), index, confidence)
-
-    def explain(self, n: int | None = None) -> str:
-        """The story of trial `n`, by default the best, in a few plain lines."""
-        with self._driver.history() as (view, events):
-            return explain(view, events, _trial_or_best(view, n), self._driver.store.locate)
 
     def verify(self, *schedulers: Scheduler) -> int:
         """Replay the log through its schedulers, and return how many decisions were checked.
@@ -293,11 +236,6 @@ class Study:
         discarded = self._driver.sweep(keep_donors=False)
         self._driver.delete_strays()
         return discarded
-
-    @property
-    def _settings(self) -> Settings:
-        with self._driver.reading() as view:
-            return view.settings
 
     def _plan(self, trials: object, budget: object, max_forks: object) -> tuple[Scheduler, Limits]:
         settings, plugins = self._settings, self._driver.plugins
@@ -324,7 +262,8 @@ class Study:
         scheduler, limits = self._plan(trials, budget, max_forks)
         timeout = None if timeout is None else checks.positive("timeout", timeout)
         lease = checks.positive("lease", lease)
-        require_an_end(scheduler, limits, timed=timeout is not None)
+        finite = self._driver.plugins.sampler(self._settings.sampler).finite
+        require_an_end(scheduler, limits, ends_otherwise=finite or timeout is not None)
         chosen = Executor.choose(
             objective, executor, workers, timeout, trial_timeout, gpus_per_trial
         )
@@ -343,9 +282,6 @@ class Study:
         if scheduler.population_report_mode() is PopulationReportMode.SYNCHRONOUS and not trials:
             raise InvalidArgumentError("A synchronous population needs trials=, its size.")
         return limits
-
-    def _freeze(self, view: StudyView, trial: TrialView) -> FrozenTrial:
-        return results.freeze(view, trial, self._driver.store.locate)
 
 
 def load(name: str | None = None, storage: str | os.PathLike[str] = DEFAULT_STORAGE) -> Study:
@@ -378,15 +314,3 @@ def _train_again(
         progress=progress,
     )
     return read_replay(driver)
-
-
-def _trial_or_best(view: StudyView, number: int | None) -> TrialView:
-    if number is not None:
-        return results.numbered(view, number)
-    if len(view.directions) > 1:
-        raise NoResultError(
-            "With several objectives no one trial is best. Pick one from study.pareto_front."
-        )
-    if (best := results.best(view)) is None:
-        raise NoResultError(f"Study {view.name!r} has no result yet: no trial has a value.")
-    return best

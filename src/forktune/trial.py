@@ -14,7 +14,16 @@ from forktune.core.checks import Scalar
 from forktune.core.decisions import AnyDecision, RestartMode, ShrinkPerturb
 from forktune.core.errors import ForktuneError, InvalidArgumentError, StorageError
 from forktune.core.events import Checkpoint
-from forktune.core.requests import Assignment, Finish, Report, Request, SaveFirst, SetAttr, Suggest
+from forktune.core.requests import (
+    Assignment,
+    Finish,
+    GiveUp,
+    Report,
+    Request,
+    SaveFirst,
+    SetAttr,
+    Suggest,
+)
 from forktune.core.space import Bool, Categorical, Float, Int, Space
 from forktune.storage.checkpoints import CheckpointStore
 
@@ -194,6 +203,16 @@ class Trial:
         if reply.stops and unwind and not self._asked:
             raise Unwind
         return cast(AnyDecision, reply)
+
+    def prune(self, reason: str = "The objective pruned it.") -> None:
+        """End the trial as pruned, on its last report, and leave the objective.
+
+        An asked trial is ended, and the call returns.
+        """
+        self._send(GiveUp(self._assignment.attempt, checks.label("reason", reason)))
+        self._stopped = True
+        if not self._asked:
+            raise Unwind
 
     def record_checkpoint(self, ref: str) -> None:
         """Bind a reference of your own to the next report. forktune never touches what it names."""

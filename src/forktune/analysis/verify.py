@@ -64,7 +64,7 @@ def verify(log: Sequence[Event], plugins: Plugins) -> int:
 
 def _is_consequence(event: Event | None) -> bool:
     if isinstance(event, events.Ended):
-        return event.state is TrialState.PRUNED
+        return event.state is TrialState.PRUNED and not event.by_objective
     return isinstance(event, _CONSEQUENCES)
 
 

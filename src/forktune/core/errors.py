@@ -37,6 +37,10 @@ class ProgramError(ForktuneError):
     """A tuned program failed. The message is the whole story, so no traceback is stored."""
 
 
+class MissingExtraError(ForktuneError, ImportError):
+    """An optional dependency is not installed. The message gives the command."""
+
+
 class NotReady(ForktuneError):
     """`ask` has no work now, but may have once other trials report. Ask again later."""
 

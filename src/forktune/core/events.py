@@ -39,9 +39,10 @@ class Planned(_Event, frozen=True):
 
 
 class Created(_Event, frozen=True):
-    """A new trial for the sampler."""
+    """A new trial for the sampler, with the `ticket` that the sampler reserved for it, if any."""
 
     trial: int
+    ticket: int | None = None
 
 
 class Enqueued(_Event, frozen=True):
@@ -170,7 +171,10 @@ class Released(_Event, frozen=True):
 
 
 class Ended(_Event, frozen=True):
-    """If a replicate failed, `lost` says that it was taken from its owner, who is fenced off."""
+    """If a replicate failed, `lost` says that it was taken from its owner, who is fenced off.
+
+    A prune is `by_objective` if no scheduler decided it.
+    """
 
     trial: int
     state: TrialState
@@ -178,6 +182,7 @@ class Ended(_Event, frozen=True):
     reason: str | None = None
     lost: bool = False
     replicate: int = 0
+    by_objective: bool = False
 
 
 class Refunded(_Event, frozen=True):

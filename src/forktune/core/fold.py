@@ -115,7 +115,9 @@ def _planned(view: StudyView, event: events.Planned) -> None:
 
 
 def _created(view: StudyView, event: events.Created) -> None:
-    _add_trial(view, event.trial)
+    trial = _add_trial(view, event.trial)
+    trial.ticket = event.ticket
+    view.touch(trial)
 
 
 def _enqueued(view: StudyView, event: events.Enqueued) -> None:
@@ -165,6 +167,7 @@ def _started(view: StudyView, event: events.Started) -> None:
 def _param_set(view: StudyView, event: events.ParamSet) -> None:
     trial = view.trials[event.trial]
     trial.params[event.name], trial.spaces[event.name] = event.value, event.space
+    view.touch(trial)
 
 
 def _attr_set(view: StudyView, event: events.AttrSet) -> None:
@@ -290,6 +293,7 @@ def _ended(view: StudyView, event: events.Ended) -> None:
 def _refunded(view: StudyView, event: events.Refunded) -> None:
     for number in event.trials:
         view.trials[number].refunded = True
+        view.touch(view.trials[number])
     view.roots -= len(event.trials)
 
 

@@ -142,6 +142,8 @@ class TrialView:
     spaces: dict[str, Space] = field(default_factory=dict)
     attrs: dict[str, Any] = field(default_factory=dict)
     attr_bytes: int = 0
+    # What the sampler reserved for it.
+    ticket: int | None = None
     origin: Forked | None = None
     children: list[int] = field(default_factory=list)
     start_step: int = 0

@@ -69,6 +69,13 @@ class Finish(Struct, frozen=True):
     checkpoint: Checkpoint | None = None
 
 
+class GiveUp(Struct, frozen=True):
+    """The objective prunes its own trial."""
+
+    attempt: AttemptId
+    reason: str
+
+
 class Fail(Struct, frozen=True):
     attempt: AttemptId
     reason: str
@@ -107,6 +114,7 @@ Request: TypeAlias = (
     | SetAttr
     | Report
     | Finish
+    | GiveUp
     | Fail
     | Release
     | Refund

@@ -12,6 +12,20 @@ from forktune.core.view import StudyView
 class Sampler(Plugin, ABC):
     """Chooses the parameters of new trials. It only reads, and runs outside the study's lock."""
 
+    # Whether it will run out, so that a run needs no other limit.
+    finite: bool = False
+
     @abstractmethod
     def sample(self, study: StudyView, trial: TrialView, name: str, space: Space) -> Scalar:
         """A value in `space`. Draw from `study.rng(trial.number, name)` to be reproducible."""
+
+    def reserve(self, study: StudyView) -> int | None:
+        """A number for the trial about to be made, which `sample` reads as `trial.ticket`.
+
+        It runs inside the lock, so parallel trials can be given distinct points. Keep it quick.
+        """
+        return None
+
+    def ran_out(self, study: StudyView) -> str | None:
+        """Why no new trial should start, if it has nothing left. It too runs inside the lock."""
+        return None

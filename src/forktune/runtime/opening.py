@@ -17,7 +17,7 @@ from forktune.core.scheduler import Scheduler
 from forktune.core.settings import Settings
 from forktune.runtime.driver import Driver
 from forktune.runtime.plugins import PluginFinder
-from forktune.samplers import RandomSampler
+from forktune.samplers import default_sampler
 from forktune.schedulers import NopScheduler
 from forktune.storage import absolute_path, open_log, study_names
 
@@ -38,7 +38,7 @@ def create_or_reopen(
     if sampler is not None:
         given["sampler"] = instance("sampler", sampler, Sampler).recipe()
     else:
-        sampler = (scheduler.default_sampler() if scheduler else None) or RandomSampler()
+        sampler = (scheduler.default_sampler() if scheduler else None) or default_sampler()
     defaults: dict[str, Any] = {"scheduler": NopScheduler().recipe(), "sampler": sampler.recipe()}
     request = Configure(
         Settings(name=name, uid=secrets.token_hex(4), **(defaults | given)), frozenset(given)

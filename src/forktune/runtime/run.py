@@ -177,6 +177,8 @@ class Run:
             return "budget", f"The study's budget of {spent} is spent. Raise budget= to go on."
         if asked := sum(attempt.owner is None for attempt in view.open_attempts.values()):
             return "asked", f"Nothing is left but {count(asked, 'trial')} from ask, yet to be told."
+        if ran_out := self.driver.plugins.sampler(view.settings.sampler).ran_out(view):
+            return "sampler", ran_out
         return "trials", f"The study has run its {limits.trials} trials. Raise trials= to go on."
 
     def _fork_note(self, view: StudyView) -> str:

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 from forktune.core.results import FrozenTrial
 from forktune.core.states import TrialState
 
-StoppedBy: TypeAlias = Literal["trials", "budget", "timeout", "failures", "asked"]
+StoppedBy: TypeAlias = Literal["trials", "sampler", "budget", "timeout", "failures", "asked"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -25,6 +25,7 @@ _HANDLERS: dict[type, Callable[[Turn, Any], Any]] = {
     requests.SetAttr: params.set_attr,
     requests.Report: reports.report,
     requests.Finish: endings.finish,
+    requests.GiveUp: endings.give_up,
     requests.Fail: endings.fail,
     requests.Release: endings.release,
     requests.Refund: endings.refund,
@@ -49,4 +50,5 @@ def handle(turn: Turn, request: Request) -> Any:
 def _may_fork(request: Request) -> bool:
     if isinstance(request, requests.Release):
         return request.counts
-    return isinstance(request, requests.Claim | requests.Report | requests.Finish | requests.Fail)
+    ending = requests.Finish | requests.GiveUp | requests.Fail
+    return isinstance(request, requests.Claim | requests.Report | ending)

@@ -46,7 +46,7 @@ def _next_trial(turn: Turn) -> TrialView | None:
     if _has_room(turn):
         if view.enqueued:
             return view.trials[next(iter(view.enqueued))]
-        turn.emit(Created(len(view.trials)))
+        turn.emit(Created(len(view.trials), turn.sampler.reserve(view)))
         return view.trials[-1]
     return break_standstill(turn)
 
@@ -59,7 +59,10 @@ def break_standstill(turn: Turn) -> TrialView | None:
 
 
 def _has_room(turn: Turn) -> bool:
-    return turn.limits.trials is None or turn.view.roots < turn.limits.trials
+    view = turn.view
+    if turn.limits.trials is not None and view.roots >= turn.limits.trials:
+        return False
+    return bool(view.enqueued) or turn.sampler.ran_out(view) is None
 
 
 def _queued(view: StudyView) -> TrialView | None:

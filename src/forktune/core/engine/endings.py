@@ -8,7 +8,7 @@ from forktune.core.engine.turn import Turn
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.events import Ended, Refunded, ReleaseCause, Released, Returned, Saved
 from forktune.core.records import Attempt, TrialView
-from forktune.core.requests import Fail, Finish, Refund, Release
+from forktune.core.requests import Fail, Finish, GiveUp, Refund, Release
 from forktune.core.space import Int
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
@@ -57,6 +57,17 @@ def take_return(turn: Turn, event: Returned) -> int:
     else:
         actions.end(turn, Ended(trial.number, TrialState.COMPLETE, values))
     return 0
+
+
+def give_up(turn: Turn, request: GiveUp) -> None:
+    attempt = turn.attempt(request.attempt)
+    trial = turn.view.trials[attempt.id.trial]
+    if attempt.open:
+        score = turn.view.score(trial)
+        ended = Ended(trial.number, TrialState.PRUNED, score, request.reason, by_objective=True)
+        actions.end(turn, ended)
+    elif not attempt.decision.stops:
+        raise _already_ended(trial, attempt.id.replicate)
 
 
 def fail(turn: Turn, request: Fail) -> None:

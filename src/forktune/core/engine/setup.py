@@ -67,10 +67,10 @@ def settle_limits(
     return limits if scheduler.forks else msgspec.structs.replace(limits, max_forks=limits.trials)
 
 
-def require_an_end(scheduler: Scheduler, limits: Limits, *, timed: bool) -> None:
+def require_an_end(scheduler: Scheduler, limits: Limits, *, ends_otherwise: bool) -> None:
     """Refuse a run that would never stop."""
     name = type(scheduler).__name__
-    if limits.trials is None and limits.budget is None and not timed:
+    if limits.trials is None and limits.budget is None and not ends_otherwise:
         raise InvalidArgumentError("A run needs a limit. Pass trials=, budget= or timeout=.")
     if limits.trials is None and scheduler.needs_trials():
         raise InvalidArgumentError(f"{name} needs trials=, the size of its population.")

@@ -52,6 +52,10 @@ class Turn:
     def scheduler(self) -> Scheduler:
         return self.plugins.scheduler(self.view.settings.scheduler)
 
+    @property
+    def sampler(self) -> Sampler:
+        return self.plugins.sampler(self.view.settings.sampler)
+
     def consult(self, question: Callable[[Scheduler], T]) -> T:
         """Ask the scheduler, which first takes up the state that the log holds for it."""
         scheduler = self.scheduler
