@@ -15,8 +15,16 @@ from forktune.cli.main import main
 ROOT = Path(__file__).parent.parent
 
 
+def random_study(name="s", **settings):
+    """It samples at random, unless its scheduler has a sampler of its own."""
+    scheduler = settings.get("scheduler")
+    if not (isinstance(scheduler, ft.Scheduler) and scheduler.default_sampler()):
+        settings.setdefault("sampler", ft.RandomSampler())
+    return ft.Study(name, **settings)
+
+
 def memory_study(**settings):
-    return ft.Study("test", storage=":memory:", **settings)
+    return random_study("test", storage=":memory:", **settings)
 
 
 def run(study, objective, **limits):

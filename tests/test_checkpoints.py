@@ -7,7 +7,7 @@ import pytest
 
 import forktune as ft
 
-from support import checkpoint_folders, children, climb, memory_study, run, states
+from support import checkpoint_folders, children, climb, memory_study, random_study, run, states
 
 
 def saved_steps(study, **limits):
@@ -87,7 +87,7 @@ def test_a_checkpoint_folder_reaches_the_child(executor):
                 (folder / "w.txt").write_text(repr(w))
             trial.report(w, step)
 
-    study = ft.Study("s", horizon=6, scheduler=ft.Pbt(2))
+    study = random_study(horizon=6, scheduler=ft.Pbt(2))
     run(study, objective, trials=10, executor=executor)
     same = memory_study(horizon=6, scheduler=ft.Pbt(2))
     assert run(same, climb, trials=10).forks > 0
@@ -157,7 +157,7 @@ def test_without_forks_only_the_best_result_is_kept():
 
 
 def test_donors_are_kept_for_the_planned_population_until_clean():
-    study = ft.Study("s", horizon=6, direction="maximize", scheduler=ft.Pbt(2))
+    study = random_study(horizon=6, direction="maximize", scheduler=ft.Pbt(2))
     run(study, climb, trials=20, budget=4 * 6)
     assert len(checkpoint_folders()) == 2 * 4 + 1  # All four may be in the best four of 20.
     run(study, climb, trials=20)

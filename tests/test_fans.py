@@ -11,7 +11,7 @@ import scipy.stats
 import forktune as ft
 from forktune.schedulers import FanReportMode, PopulationReportMode
 
-from support import checkpoint_folders, children, memory_study, run, states, story
+from support import checkpoint_folders, children, memory_study, random_study, run, states, story
 
 
 def noisy_climb(trial):
@@ -243,7 +243,7 @@ def test_a_fan_stops_at_the_budget_and_carries_on_as_if_it_had_not():
     settings = {"horizon": 9, "replicates": 3, "scheduler": ft.Pbt(3, bottom_fraction=0.4)}
     whole = memory_study(**settings)
     steps = run(whole, noisy_climb, trials=8).steps
-    ft.Study("sliced", **settings)
+    random_study("sliced", **settings)
     for budget in range(5, steps + 5, 5):
         assert run(ft.Study("sliced"), noisy_climb, trials=8, budget=budget).steps == min(
             budget, steps

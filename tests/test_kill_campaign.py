@@ -38,7 +38,7 @@ DRIVER = f"""
 
     pbt = ft.Pbt(4, bottom_fraction=0.3, sync=sync)
     study = ft.Study("s", storage=storage, horizon={HORIZON}, scheduler=pbt,
-                     replicates=replicates)
+                     replicates=replicates, sampler=ft.RandomSampler())
     study.run(objective, trials={POPULATION}, workers=workers, executor="process", progress=False)
 """
 

@@ -11,7 +11,16 @@ import pytest
 import forktune as ft
 from forktune import schedulers as sch
 
-from support import checkpoint_folders, memory_study, run, snapshot, states, story, succeeded
+from support import (
+    checkpoint_folders,
+    memory_study,
+    random_study,
+    run,
+    snapshot,
+    states,
+    story,
+    succeeded,
+)
 
 
 def power_law(trial):
@@ -66,7 +75,7 @@ def test_paused_trials_resume_in_any_process_after_a_restart(launch, scheduler):
     assert summary.states.keys() == {"paused", "complete"}
     assert summary.steps == sum(len(trial.reports) for trial in whole.trials) < 30 * 27 / 1.5
 
-    ft.Study("s", horizon=27, scheduler=scheduler)
+    random_study(horizon=27, scheduler=scheduler)
     source = f"""
         import sys
         sys.path.insert(0, {str(Path(__file__).parent)!r})

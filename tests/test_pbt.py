@@ -8,7 +8,7 @@ import pytest
 import forktune as ft
 from forktune import schedulers
 
-from support import children, climb, memory_study, report_each, run, states, story
+from support import children, climb, memory_study, random_study, report_each, run, states, story
 
 NAN = math.nan
 
@@ -443,7 +443,7 @@ def test_a_study_run_in_slices_equals_one_run_at_once():
     settings = {"horizon": 12, "scheduler": ft.Pbt(3)}
     whole = memory_study(**settings)
     assert run(whole, climb, trials=10).forks > 0
-    ft.Study("sliced", **settings)
+    random_study("sliced", **settings)
     for budget in range(7, 130, 7):
         run(ft.Study("sliced"), climb, trials=10, budget=budget)
     assert story(ft.load("sliced")) == story(whole)

@@ -35,7 +35,8 @@ def test_case_16_32_processes_share_one_new_file(launch):
 
         print(flush=True)
         sys.stdin.read()
-        ft.Study("s").run(lambda t: t.suggest_float("x", 0, 1), trials=320, progress=False)
+        study = ft.Study("s", sampler=ft.RandomSampler())
+        study.run(lambda t: t.suggest_float("x", 0, 1), trials=320, progress=False)
     """
     drivers = [launch(source, stdin=subprocess.PIPE) for _ in range(32)]
     for driver in drivers:
@@ -245,7 +246,7 @@ def test_a_study_can_be_used_on_both_sides_of_a_fork(launch):
             import multiprocessing
             import forktune as ft
 
-            study = ft.Study("s")
+            study = ft.Study("s", sampler=ft.RandomSampler())
 
             def work():
                 study.run(lambda trial: trial.suggest_float("x", 0, 1), trials=200)

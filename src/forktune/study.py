@@ -4,7 +4,7 @@ import os
 import secrets
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 from forktune.analysis.verify import verify
 from forktune.core import checks
@@ -20,7 +20,9 @@ from forktune.runtime import asked, opening
 from forktune.runtime.driver import Driver
 from forktune.runtime.executors import Executor
 from forktune.runtime.interrupts import orderly_exit
+from forktune.runtime.listeners import Listener
 from forktune.runtime.objective import Objective
+from forktune.runtime.options import DEFAULT_LEASE, ExecutorName, RunOptions
 from forktune.runtime.replay import (
     Replay,
     Validation,
@@ -37,7 +39,6 @@ from forktune.trial import Trial
 from forktune.ui.progress import progress_display
 
 DEFAULT_STORAGE = "forktune.db"
-DEFAULT_LEASE = 60
 
 
 class Study(StudyReader):
@@ -110,9 +111,10 @@ class Study(StudyReader):
         timeout: float | None = None,
         trial_timeout: float | None = None,
         workers: int = 1,
-        executor: Literal["inline", "process"] | None = None,
+        executor: ExecutorName | None = None,
         gpus_per_trial: float | None = None,
         lease: float = DEFAULT_LEASE,
+        listeners: Iterable[Listener] = (),
         progress: bool | None = True,
     ) -> RunSummary:
         """Run `objective` until a limit is met, and say which.
@@ -122,20 +124,23 @@ class Study(StudyReader):
         seconds, running trials save and wait. An attempt that takes over `trial_timeout` seconds
         is killed and fails. A driver that is silent for `lease` seconds loses its trials.
         `gpus_per_trial`, whole or a fraction, gives each worker its share of the visible GPUs.
+        Each of `listeners` is called with every `Event` of this run, and may return `STOP`.
         """
-        run, chosen = self._prepare(
-            objective,
-            trials,
-            budget,
-            max_forks,
-            timeout,
-            trial_timeout,
-            workers,
-            executor,
-            gpus_per_trial,
-            lease,
+        options = RunOptions(
+            trials=trials,
+            budget=budget,
+            max_forks=max_forks,
+            timeout=timeout,
+            trial_timeout=trial_timeout,
+            workers=workers,
+            executor=executor,
+            gpus_per_trial=gpus_per_trial,
+            lease=lease,
+            listeners=listeners,
+            progress=progress,
         )
-        with orderly_exit(), progress_display(run, shown=progress is None or progress) as display:
+        run, chosen = self._prepare(objective, options)
+        with orderly_exit(), progress_display(run, shown=bool(options.progress)) as display:
             with run.holding_lease():
                 chosen.work(run, display.streams)
             display.summary = summary = run.summary()
@@ -243,38 +248,15 @@ class Study(StudyReader):
         plugins.sampler(settings.sampler)  # A missing one is refused before any trial starts.
         return scheduler, settle_limits(scheduler, settings.horizon, trials, budget, max_forks)
 
-    def _prepare(
-        self,
-        objective: Objective,
-        trials: int | None = None,
-        budget: int | None = None,
-        max_forks: int | None = None,
-        timeout: float | None = None,
-        trial_timeout: float | None = None,
-        workers: int = 1,
-        executor: str | None = None,
-        gpus_per_trial: float | None = None,
-        lease: float = DEFAULT_LEASE,
-    ) -> tuple[Run, Executor]:
-        """Check a run's arguments. Nothing is written or started yet."""
+    def _prepare(self, objective: Objective, options: RunOptions) -> tuple[Run, Executor]:
+        """Check a run against the study. Nothing is written or started yet."""
         if not callable(objective):
             raise checks.refuse("The objective", "a function that takes a trial", objective)
-        scheduler, limits = self._plan(trials, budget, max_forks)
-        timeout = None if timeout is None else checks.positive("timeout", timeout)
-        lease = checks.positive("lease", lease)
+        scheduler, limits = self._plan(options.trials, options.budget, options.max_forks)
         finite = self._driver.plugins.sampler(self._settings.sampler).finite
-        require_an_end(scheduler, limits, ends_otherwise=finite or timeout is not None)
-        chosen = Executor.choose(
-            objective, executor, workers, timeout, trial_timeout, gpus_per_trial
-        )
-        run = Run(
-            self._driver,
-            limits,
-            timeout=timeout,
-            lease=lease,
-            inline=chosen.inline,
-            external=chosen.external,
-        )
+        require_an_end(scheduler, limits, ends_otherwise=finite or options.timeout is not None)
+        chosen = Executor.choose(objective, options)
+        run = Run(self._driver, limits, options, inline=chosen.inline, external=chosen.external)
         return run, chosen
 
     def _ask_limits(self, trials: object, budget: object, max_forks: object) -> Limits:
@@ -300,7 +282,7 @@ def _train_again(
     objective: Objective,
     *,
     workers: int = 1,
-    executor: Literal["inline", "process"] | None = None,
+    executor: ExecutorName | None = None,
     gpus_per_trial: float | None = None,
     progress: bool = False,
 ) -> Replay:

@@ -9,7 +9,7 @@ import traceback
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from forktune.cli.plugin_tables import SAMPLERS, SCHEDULERS, SPACES, build, reject_unknown
 from forktune.core import checks
@@ -19,6 +19,7 @@ from forktune.core.ranking import Direction
 from forktune.core.space import Space, checked_spaces
 from forktune.programs.objective import Subprocess
 from forktune.runtime.objective import Objective
+from forktune.runtime.options import ExecutorName, RunOptions
 from forktune.storage import MEMORY
 from forktune.study import DEFAULT_STORAGE, Study
 
@@ -44,7 +45,7 @@ RUN_KEYS: dict[str, tuple[Any, str]] = {
     "timeout": (float, "Seconds after which a run winds down."),
     "trial_timeout": (float, "Seconds after which a trial is killed."),
     "workers": (int, "Trials at once."),
-    "executor": (Literal["inline", "process"], "Where the objective runs."),
+    "executor": (ExecutorName, "Where the objective runs."),
     "gpus_per_trial": (float, "A whole number, or a fraction below 1."),
     "lease": (float, "Seconds of silence after which a run loses its trials."),
     "progress": (bool, "Whether to show progress."),
@@ -101,9 +102,7 @@ class StudyFile:
         if not Path(self.storage).exists():
             rehearsal = replace(self, keys=self.keys | {"storage": MEMORY}).open()
             with warnings.catch_warnings(action="ignore"):
-                rehearsal._prepare(
-                    objective, **{k: v for k, v in options.items() if k != "progress"}
-                )
+                rehearsal._prepare(objective, RunOptions(**options))
 
     def pick(self, *names: str) -> dict[str, Any]:
         return {name: self.keys[name] for name in names if name in self.keys}

@@ -73,6 +73,7 @@ class Started(_Event, frozen=True):
     checkpoint: Checkpoint | None = None
     owner: str | None = None
     replicate: int = 0
+    worker: str | None = None
 
 
 class ParamSet(_Event, frozen=True):

@@ -77,7 +77,7 @@ def _close(
     if replica.running:
         attempt = replica.attempts[-1]
         del view.open_attempts[attempt.id]
-        attempt.open, attempt.lost = False, lost
+        attempt.open, attempt.lost, attempt.ended_at = False, lost, view.time
         if stop and not attempt.decision.stops:
             attempt.decision = stop
 
@@ -149,6 +149,7 @@ def _started(view: StudyView, event: events.Started) -> None:
         raise StorageError(f"Trial {trial.number} was started out of turn.")
     attempt_id = AttemptId(event.trial, event.replicate, len(replica.attempts))
     attempt = Attempt(attempt_id, event.owner, event.start_step, event.checkpoint)
+    attempt.worker, attempt.started_at = event.worker, view.time
     attempt.instances = None if view.settings.ordered else set()
     replica.attempts.append(attempt)
     view.open_attempts[attempt_id] = attempt

@@ -73,6 +73,12 @@ class Attempt:
     decision: AnyDecision = CONTINUE
     open: bool = True
     lost: bool = False
+    # The worker slot that ran it. None for asked work.
+    worker: str | None = None
+    # Seconds since the epoch, by the clock of the driver that recorded each. For displays only:
+    # a decision that read them could not be replayed.
+    started_at: float | None = None
+    ended_at: float | None = None
 
     @property
     def position(self) -> int:

@@ -30,6 +30,7 @@ class Claim(Struct, frozen=True):
     token: str
     owner: str | None = None
     peek: bool = False
+    worker: str | None = None
 
 
 class Draw(Struct, frozen=True):

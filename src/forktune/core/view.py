@@ -41,6 +41,8 @@ class StudyView:
     def __init__(self) -> None:
         # How many events are folded in. At 0 the study does not exist yet.
         self.position = 0
+        # When the events being folded were stored. Whoever has a clock sets it; attempts note it.
+        self.time: float | None = None
         self.plan = NO_LIMITS
         self.scheduler_state: SchedulerState | None = None
         self.trials: list[TrialView] = []

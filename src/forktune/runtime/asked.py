@@ -6,7 +6,7 @@ from typing import Any
 
 from forktune.core import checks
 from forktune.core.errors import InvalidArgumentError, NotReady
-from forktune.core.requests import Done, Request, Wait
+from forktune.core.requests import Claim, Done, Request, Wait
 from forktune.core.settings import Limits
 from forktune.runtime.driver import Driver
 from forktune.runtime.objective import failure
@@ -36,7 +36,7 @@ def ask(
     # The study's own mark keeps one token apart in two studies of one file.
     owner = f"{driver.store.root.name} {token}"
     lease = None if lease_seconds is None else Lease(owner, lease_seconds)
-    work = driver.claim(token, limits, lease)
+    work = driver.claim(Claim(token, lease.owner if lease else None), limits, lease)
     if isinstance(work, Wait):
         raise NotReady("There is no work until running trials report. Ask again after they have.")
     if isinstance(work, Done):

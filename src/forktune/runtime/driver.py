@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeAlias
 
 from forktune.core import codec, engine
 from forktune.core.engine import Turn
@@ -38,6 +38,9 @@ from forktune.storage.log import Log
 
 # A sweep looks at every managed checkpoint, so with many it waits for a share of them to change.
 _CHECKPOINTS_PER_CHANGE = 16
+
+# Is shown each turn once it is committed.
+Hear: TypeAlias = Callable[[Turn], None]
 
 
 class _MissingCheckpoint(Exception):
@@ -89,33 +92,38 @@ class Driver:
         with self.reading() as view:
             with self._log_lock:
                 bodies = self.log.read(0)[: view.position]
-            yield view, [codec.decode(body) for body in bodies]
+            yield view, [codec.decode(body) for _, body in bodies]
 
     def submit(
-        self, request: Request, limits: Limits = NO_LIMITS, lease: Lease | None = None
+        self,
+        request: Request,
+        limits: Limits = NO_LIMITS,
+        lease: Lease | None = None,
+        hear: Hear | None = None,
     ) -> Any:
         """Carry out one request in one transaction, which also renews `lease`."""
         with self._view_lock:
             if isinstance(request, Suggest):
                 with self.reading() as view:
                     request = with_draw(view, self.plugins, request, self._as_of)
-            return self._serve(lambda turn: engine.handle(turn, request), limits, lease)
+            return self._serve(lambda turn: engine.handle(turn, request), limits, lease, hear)
 
-    def claim(self, token: str, limits: Limits, lease: Lease | None) -> Assignment | Wait | Done:
+    def claim(
+        self, request: Claim, limits: Limits, lease: Lease | None, hear: Hear | None = None
+    ) -> Assignment | Wait | Done:
         """Take back what dead owners held, then ask for work."""
         # Read before waiting for the lock, which keeps others from renewing too.
         now = time.time()
-        owner = lease.owner if lease else None
 
         def reap_and_claim(turn: Turn) -> Any:
-            self._reap(turn, now, spare=owner)
-            reply = engine.handle(turn, Claim(token, owner))
+            self._reap(turn, now, spare=request.owner)
+            reply = engine.handle(turn, request)
             if lease and isinstance(reply, Assignment):
                 self.log.renew(lease)
             return reply
 
         with self._view_lock:
-            reply: Assignment | Wait | Done = self._serve(reap_and_claim, limits, None)
+            reply: Assignment | Wait | Done = self._serve(reap_and_claim, limits, None, hear)
         return reply
 
     def renew(self, lease: Lease) -> None:
@@ -127,7 +135,7 @@ class Driver:
             finally:
                 self.log.rollback()
 
-    def resign(self, owner: str, reason: str) -> None:
+    def resign(self, owner: str, reason: str, hear: Hear) -> None:
         """Give up a lease, and put whatever it still holds back in line, with no blame."""
 
         def release_all(turn: Turn) -> None:
@@ -137,7 +145,7 @@ class Driver:
             self.log.drop_lease(owner)
 
         with self._view_lock:
-            self._transact(release_all, NO_LIMITS)
+            hear(self._transact(release_all, NO_LIMITS)[1])
 
     def sweep(self, *, keep_donors: bool = True) -> int:
         """Delete the managed checkpoints that nothing needs, and say how many."""
@@ -185,13 +193,17 @@ class Driver:
         with self._log_lock:
             self.log.close()
 
-    def _serve(self, work: Callable[[Turn], Any], limits: Limits, lease: Lease | None) -> Any:
+    def _serve(
+        self, work: Callable[[Turn], Any], limits: Limits, lease: Lease | None, hear: Hear | None
+    ) -> Any:
         while True:
             try:
                 reply, turn = self._transact(work, limits, lease=lease)
                 break
             except _MissingCheckpoint:
                 self._forget_missing()
+        if hear:
+            hear(turn)
         if managed := len(turn.view.managed):
             self._changes_since_sweep += any(map(_may_free_a_checkpoint, turn.events))
             if self._changes_since_sweep * _CHECKPOINTS_PER_CHANGE >= managed:
@@ -215,10 +227,11 @@ class Driver:
                 self._catch_up()
                 turn = Turn(self._view, self.plugins, limits)
                 start, self._view_is_sound = self._view.position, False
+                now = self._view.time = time.time()
                 reply = work(turn)
                 if turn.events:
                     self._require_checkpoints(turn.events)
-                    log.append(start, [codec.encode(event) for event in turn.events])
+                    log.append(start, [(now, codec.encode(event)) for event in turn.events])
                 if lease:
                     log.renew(lease)
                 log.commit()
@@ -238,7 +251,7 @@ class Driver:
         bodies = self.log.read(view.position)
         self._view_is_sound = False
         try:
-            for body in bodies:
+            for view.time, body in bodies:
                 apply(view, codec.decode(body))
         except (ValueError, TypeError, LookupError, AttributeError, StorageError) as error:
             raise StorageError(
@@ -253,7 +266,7 @@ class Driver:
         if view.position < position:
             with self._log_lock:
                 bodies = self.log.read(view.position)[: position - view.position]
-            for body in bodies:
+            for view.time, body in bodies:
                 apply(view, codec.decode(body))
         self._earlier_view = view
         return view

@@ -4,11 +4,11 @@ import warnings
 from dataclasses import dataclass
 from typing import Self
 
-from forktune.core import checks
 from forktune.core.errors import ForktuneWarning, InvalidArgumentError
 from forktune.runtime.gpus import gpu_shares
 from forktune.runtime.inline import run_inline
 from forktune.runtime.objective import ExternalObjective, Objective
+from forktune.runtime.options import RunOptions
 from forktune.runtime.run import Run
 from forktune.runtime.streams import Streams
 
@@ -24,19 +24,9 @@ class Executor:
     gpus: list[str]
 
     @classmethod
-    def choose(
-        cls,
-        objective: Objective,
-        name: str | None,
-        workers: int,
-        timeout: float | None,
-        trial_timeout: float | None,
-        gpus_per_trial: float | None,
-    ) -> Self:
-        workers = checks.whole("workers", workers, minimum=1)
-        if trial_timeout is not None:
-            trial_timeout = checks.positive("trial_timeout", trial_timeout)
-        gpus = gpu_shares(gpus_per_trial)
+    def choose(cls, objective: Objective, options: RunOptions) -> Self:
+        name, workers, trial_timeout = options.executor, options.workers, options.trial_timeout
+        gpus = gpu_shares(options.gpus_per_trial)
         needs_processes = workers > 1 or trial_timeout is not None or bool(gpus)
         if gpus and workers > len(gpus):
             message = (
@@ -45,8 +35,8 @@ class Executor:
             warnings.warn(message, ForktuneWarning, stacklevel=3)
             workers = len(gpus)
         if name is None:
-            name = "process" if needs_processes or timeout is not None else "inline"
-        if checks.one_of("executor", name, ["inline", "process"]) == "process":
+            name = "process" if needs_processes or options.timeout is not None else "inline"
+        if name == "process":
             from forktune.runtime.pool import pack
 
             return cls(objective, pack(objective), workers, trial_timeout, gpus)

@@ -112,7 +112,7 @@ class Pool:
         # Only a worker that has loaded the objective claims, so one that cannot creates no trial.
         for worker in self._workers:
             if worker.loaded and worker.attempt is None:
-                work = self._run.claim()
+                work = self._run.claim(worker.slot)
                 if not isinstance(work, Assignment):
                     busy = any(other.attempt for other in self._workers)
                     return busy or not isinstance(work, Done)

@@ -1,6 +1,8 @@
 """One call of `Study.run`: its lease, its limits and its tally, whichever executor trains."""
 
+import os
 import secrets
+import socket
 import threading
 import time
 from collections.abc import Iterator
@@ -11,6 +13,7 @@ from typing import Any
 import msgspec
 
 from forktune.core import results
+from forktune.core.engine import Turn
 from forktune.core.errors import ForktuneError, RunFailedError, StaleAttemptError, StorageError
 from forktune.core.requests import Assignment, Claim, Done, Fail, Refund, Release, Request, Wait
 from forktune.core.settings import Limits
@@ -18,7 +21,9 @@ from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import count
 from forktune.runtime.driver import Driver
+from forktune.runtime.listeners import STOP, Event, Listener, name_of, published
 from forktune.runtime.objective import Ending
+from forktune.runtime.options import RunOptions
 from forktune.runtime.summary import RunSummary, StoppedBy
 from forktune.storage.leases import Lease
 
@@ -30,22 +35,17 @@ POLL_SECONDS = 0.1
 
 class Run:
     def __init__(
-        self,
-        driver: Driver,
-        limits: Limits,
-        *,
-        timeout: float | None,
-        lease: float,
-        inline: bool,
-        external: bool,
+        self, driver: Driver, limits: Limits, options: RunOptions, *, inline: bool, external: bool
     ) -> None:
         self.driver = driver
         self.limits = limits
-        self.timeout = timeout
+        self.options = options
+        self.timeout = options.timeout
         self._began = time.monotonic()
         self._lease = Lease.for_this_process(
-            secrets.token_hex(6), lease, runs_objective=inline and not external
+            secrets.token_hex(6), options.lease, runs_objective=inline and not external
         )
+        self._label = f"{socket.gethostname().partition('.')[0]}:{os.getpid()}"
         self._external = external
         self._claims = 0
         # Its trials in the order that they started, and whether each raised.
@@ -80,10 +80,11 @@ class Run:
         """Whether there is no work, and none can come."""
         return isinstance(self.send(Claim(self._lease.owner, peek=True)), Done)
 
-    def claim(self) -> Assignment | Wait | Done:
+    def claim(self, slot: int = 0) -> Assignment | Wait | Done:
         self._claims += 1
         token = f"{self._lease.owner}-{self._claims}"
-        reply = self.driver.claim(token, self._limits_now(), self._lease)
+        request = Claim(token, self._lease.owner, worker=f"{self._label}/{slot}")
+        reply = self.driver.claim(request, self._limits_now(), self._lease, self._hear)
         if isinstance(reply, Assignment):
             self._raised.setdefault(reply.attempt.trial, False)
         elif isinstance(reply, Wait):
@@ -95,7 +96,7 @@ class Run:
         return reply
 
     def send(self, request: Request) -> Any:
-        return self.driver.submit(request, self._limits_now())
+        return self.driver.submit(request, self._limits_now(), None, self._hear)
 
     def warn(self, topic: str, message: str) -> None:
         self.driver.warn(topic, message)
@@ -154,6 +155,24 @@ class Run:
             self.warn(reason, reason)
         return summary
 
+    def _hear(self, turn: Turn) -> None:
+        if listeners := self.options.listeners:
+            # All are made first, since a listener that reads the study may move the view on.
+            for event in list(published(turn.view, turn.events)):
+                for listener in listeners:
+                    self._tell(listener, event)
+
+    def _tell(self, listener: Listener, event: Event) -> None:
+        try:
+            if listener(event) is STOP:
+                self._halt("listener", f"The listener {name_of(listener)} stopped the run.")
+        except Exception as error:
+            self.warn(
+                f"listener {id(listener)} of {self._lease.owner}",
+                f"The listener {name_of(listener)} raised {type(error).__name__}: {error}. The "
+                "run goes on, and its later errors are not shown.",
+            )
+
     def _limits_now(self) -> Limits:
         if self.timeout is not None and self.seconds >= self.timeout:
             self._halt("timeout", f"The timeout of {self.timeout:g} s has passed.")
@@ -197,6 +216,6 @@ class Run:
         leaving.set()
         if heart.is_alive():
             heart.join()
-        self.driver.resign(self._lease.owner, "Its run was interrupted.")
+        self.driver.resign(self._lease.owner, "Its run was interrupted.", self._hear)
         self.driver.delete_strays()
         self.driver.flush()

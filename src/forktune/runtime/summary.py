@@ -6,7 +6,9 @@ from typing import Literal, TypeAlias
 from forktune.core.results import FrozenTrial
 from forktune.core.states import TrialState
 
-StoppedBy: TypeAlias = Literal["trials", "sampler", "budget", "timeout", "failures", "asked"]
+StoppedBy: TypeAlias = Literal[
+    "trials", "sampler", "budget", "timeout", "failures", "asked", "listener"
+]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -25,11 +25,11 @@ class Log(ABC):
         """Undo the open transaction, if there is one."""
 
     @abstractmethod
-    def read(self, start: int) -> Sequence[str]:
+    def read(self, start: int) -> Sequence[tuple[float, str]]:
         """The events from position `start` on. Needs no transaction."""
 
     @abstractmethod
-    def append(self, start: int, bodies: Sequence[str]) -> None: ...
+    def append(self, start: int, rows: Sequence[tuple[float, str]]) -> None: ...
 
     @abstractmethod
     def leases(self) -> list[Lease]: ...

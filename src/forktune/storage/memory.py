@@ -12,7 +12,7 @@ class MemoryLog(Log):
     """It holds JSON too, so that a study behaves the same here as in a database."""
 
     def __init__(self) -> None:
-        self._bodies: list[str] = []
+        self._bodies: list[tuple[float, str]] = []
         self._leases: dict[str, Lease] = {}
         self._before: tuple[int, dict[str, Lease]] | None = None
 
@@ -28,11 +28,11 @@ class MemoryLog(Log):
             del self._bodies[length:]
         self._before = None
 
-    def read(self, start: int) -> Sequence[str]:
+    def read(self, start: int) -> Sequence[tuple[float, str]]:
         return self._bodies[start:]
 
-    def append(self, start: int, bodies: Sequence[str]) -> None:
-        self._bodies.extend(bodies)
+    def append(self, start: int, rows: Sequence[tuple[float, str]]) -> None:
+        self._bodies.extend(rows)
 
     def leases(self) -> list[Lease]:
         return list(self._leases.values())

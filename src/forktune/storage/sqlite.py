@@ -27,9 +27,9 @@ class SqliteLog(Log):
         self._file.rollback()
         self._id = None  # The study's row may have been part of what was undone.
 
-    def read(self, start: int) -> Sequence[str]:
+    def read(self, start: int) -> Sequence[tuple[float, str]]:
         rows = self._file.query(
-            "SELECT position, body FROM forktune_events WHERE study = ? AND position >= ? "
+            "SELECT position, time, body FROM forktune_events WHERE study = ? AND position >= ? "
             "ORDER BY position",
             (self._study_id(), start),
         )
@@ -39,15 +39,15 @@ class SqliteLog(Log):
             raise StorageError(
                 f"Study {self._name!r} in {self.path} has events missing. Restore a backup."
             )
-        return [body for _, body in rows]
+        return [row[1:] for row in rows]
 
-    def append(self, start: int, bodies: Sequence[str]) -> None:
+    def append(self, start: int, rows: Sequence[tuple[float, str]]) -> None:
         if self._study_id() is None:
             self._file.execute("INSERT INTO forktune_studies (name) VALUES (?)", (self._name,))
-        study, now = self._study_id(), time.time()
-        for position, body in enumerate(bodies, start):
+        study = self._study_id()
+        for position, row in enumerate(rows, start):
             self._file.execute(
-                "INSERT INTO forktune_events VALUES (?, ?, ?, ?)", (study, position, now, body)
+                "INSERT INTO forktune_events VALUES (?, ?, ?, ?)", (study, position, *row)
             )
 
     def leases(self) -> list[Lease]:

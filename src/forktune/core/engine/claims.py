@@ -28,7 +28,8 @@ def claim(turn: Turn, request: Claim) -> Assignment | Wait | Done:
             turn.emit(Planned(turn.limits))
         replicate = trial.next_replicate or 0
         step, checkpoint = starting_point(view, trial.replicas[replicate])
-        turn.emit(Started(trial.number, request.token, step, checkpoint, request.owner, replicate))
+        owner, worker = request.owner, request.worker
+        turn.emit(Started(trial.number, request.token, step, checkpoint, owner, replicate, worker))
     return _assignment(view, turn.attempt(view.claims[request.token]))
 
 
