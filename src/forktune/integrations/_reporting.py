@@ -1,0 +1,81 @@
+"""Reporting from inside a framework's training loop."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from forktune.core import checks
+from forktune.core.errors import InvalidArgumentError
+from forktune.core.seeds import derive_seed
+from forktune.trial import Trial
+
+# The name of a metric, or one for each objective.
+Monitor: TypeAlias = str | Sequence[str]
+
+
+class Reporter:
+    """Lets the framework end its loop in its own way, since it would take `Unwind` for a crash."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial = checked_trial(trial)
+        self._unwind: Callable[[], object] | None = None
+
+    @property
+    def stopped(self) -> bool:
+        return self._unwind is not None
+
+    def report(
+        self, value: Any, step: int, metrics: Mapping[str, float], make_state: Callable[[], object]
+    ) -> None:
+        state = _Deferred(make_state)
+        if self.trial.report(value, step, state=state, metrics=metrics, unwind=False).stops:
+            # The same report twice is one report, and gets the same answer.
+            self._unwind = partial(self.trial.report, value, step)
+
+    def leave_if_stopped(self) -> None:
+        if self._unwind:
+            self._unwind()
+
+
+class _Deferred:
+    """Is pickled as what `make` returns, so a state is built only when a checkpoint is needed."""
+
+    def __init__(self, make: Callable[[], object]) -> None:
+        self._make = make
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Loading it needs nothing of this module, which is then free to change.
+        return list.pop, ([self._make()],)
+
+
+def checked_trial(trial: object) -> Trial:
+    if not isinstance(trial, Trial):
+        raise checks.refuse("trial", "forktune's own (under wrap, that is trial.native)", trial)
+    return trial
+
+
+def total_steps(trial: Trial, name: str, given: object) -> int:
+    """How far to train, counted from the start of the lineage."""
+    if given is None and checked_trial(trial).horizon is None:
+        raise InvalidArgumentError(
+            f"Training needs an end. Set {name}, or give the study a horizon."
+        )
+    return checks.whole(name, trial.horizon if given is None else given, minimum=1)
+
+
+def resumed_seed(trial: Trial, seed: int, *purpose: str) -> int:
+    """For a generator that cannot be saved. With `seed` itself, it would repeat its first draws."""
+    return derive_seed(int(seed), trial.start_step, *purpose) % 2**30
+
+
+def monitored(metrics: Mapping[str, float], monitor: Monitor | None) -> list[float]:
+    """The values to rank by. The default is the last metric, as in boosters' early stopping."""
+    if not metrics:
+        raise InvalidArgumentError(
+            "Training gives no metric to report. Pass a validation set, or log a metric."
+        )
+    names = [monitor] if isinstance(monitor, str) else monitor or list(metrics)[-1:]
+    for name in names:
+        if name not in metrics:
+            raise InvalidArgumentError(checks.unknown("metric to monitor", name, metrics))
+    return [metrics[name] for name in names]

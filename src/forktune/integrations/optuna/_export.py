@@ -1,0 +1,120 @@
+"""Copying a study into Optuna's storage."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import optuna
+
+from forktune.core import checks
+from forktune.core.checks import Scalar
+from forktune.core.errors import InvalidArgumentError
+from forktune.core.results import FrozenTrial, freeze
+from forktune.core.space import Categorical, Float, Int, Numeric, Space
+from forktune.core.states import TrialState
+from forktune.core.view import StudyView
+from forktune.integrations.optuna._translation import (
+    EXTRAS_KEY,
+    STATES,
+    STEP_OFFSET,
+    to_distribution,
+)
+from forktune.study import Study
+
+
+def export_study(
+    study: Study,
+    storage: str | optuna.storages.BaseStorage | None = None,
+    *,
+    name: str | None = None,
+) -> optuna.Study:
+    """A copy of `study` as a new Optuna study: in memory, or in a storage such as "sqlite:///x.db".
+
+    Paused trials become pruned ones, and a fan its aggregate. Checkpoints stay behind.
+    """
+    if not isinstance(study, Study):
+        raise checks.refuse("study", "a forktune.Study", study)
+    with study._driver.reading() as view:
+        # Optuna takes no step below 0.
+        offset = 0 if any(trial.curve.at(0) for trial in view.trials) else STEP_OFFSET
+        choices = _all_choices(view)
+        records = [
+            _record(freeze(view, trial), _spaces(trial.spaces, trial.params, choices), offset)
+            for trial in view.trials
+        ]
+    copy = _create(study, storage, study.name if name is None else name)
+    try:
+        copy.set_user_attr(
+            EXTRAS_KEY, {"unit": study.unit, "horizon": study.horizon, "step_offset": offset}
+        )
+        copy.add_trials(records)
+    except BaseException:
+        if storage is not None:
+            optuna.delete_study(study_name=copy.study_name, storage=storage)
+        raise
+    return copy
+
+
+def _create(study: Study, storage: Any, name: str) -> optuna.Study:
+    directions: Any = study.directions
+    try:
+        return optuna.create_study(storage=storage, study_name=name, directions=directions)
+    except optuna.exceptions.DuplicatedStudyError:
+        raise InvalidArgumentError(
+            f"Optuna's storage already has a study named {name!r}. Pass another name=."
+        ) from None
+
+
+def _record(trial: FrozenTrial, spaces: dict[str, Space], offset: int) -> optuna.trial.FrozenTrial:
+    single = {step: value for step, value in trial.reports.items() if isinstance(value, float)}
+    extras = {
+        "state": trial.state.value,
+        "reason": trial.reason,
+        "parent": trial.parent,
+        "metrics": list(trial.metrics.items()),
+        # Optuna's own reports hold one number.
+        "reports": [] if single else list(trial.reports.items()),
+    }
+    system_attrs: dict[str, Any] = {EXTRAS_KEY: extras}
+    if trial.state is TrialState.WAITING or trial.params.keys() != spaces.keys():
+        system_attrs["fixed_params"] = trial.params
+    scored = STATES[trial.state].is_finished() and not any(map(math.isnan, trial.values or ()))
+    return optuna.trial.create_trial(
+        state=STATES[trial.state],
+        values=trial.values if scored else None,
+        params={name: trial.params[name] for name in spaces},
+        distributions={name: to_distribution(space) for name, space in spaces.items()},
+        intermediate_values={step - offset: value for step, value in single.items()},
+        user_attrs=trial.attrs,
+        system_attrs=system_attrs,
+    )
+
+
+def _all_choices(view: StudyView) -> dict[str, Space]:
+    """Optuna wants one list for each name, where here it may change between runs."""
+    met: dict[str, dict[str, Scalar]] = {}
+    for trial in view.trials:
+        for name, space in trial.spaces.items():
+            if not isinstance(space, Numeric):
+                options = (*space.options, trial.params[name])
+                met.setdefault(name, {}).update({repr(option): option for option in options})
+    return {name: Categorical(tuple(options.values())) for name, options in met.items()}
+
+
+def _spaces(
+    own: Mapping[str, Space], params: Mapping[str, Any], choices: Mapping[str, Space]
+) -> dict[str, Space]:
+    return {
+        name: _widened(space, params[name]) if isinstance(space, Numeric) else choices[name]
+        for name, space in own.items()
+    }
+
+
+def _widened(space: Numeric, value: Any) -> Numeric:
+    """A resumed trial keeps its value when the range moves, and Optuna would refuse it."""
+    if space.fit(value) == value:
+        return space
+    kind = Int if isinstance(space, Int) else Float
+    low: Any = min(space.low, value)
+    high: Any = max(space.high, value)
+    return kind(low, high, log=space.log and low > 0)

@@ -1,0 +1,209 @@
+"""Running an objective that was written for Optuna."""
+
+import copy
+import warnings
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any, NoReturn
+
+import optuna
+from optuna.distributions import BaseDistribution
+from optuna.study import StudyDirection
+
+from forktune.core import checks
+from forktune.core.decisions import CONTINUE, AnyDecision
+from forktune.core.errors import ForktuneError, ForktuneWarning, InvalidArgumentError
+from forktune.core.space import Categorical, Float, Int, Space
+from forktune.integrations.optuna._translation import (
+    STEP_OFFSET,
+    attribute,
+    labels,
+    to_distribution,
+)
+from forktune.trial import Trial
+
+_INSTEAD = {
+    "trial.set_constraint": "Use set_user_attr, and read it in a sampler's constraints_func.",
+    "trial.study.stop": "Stop the run from a listener.",
+}
+
+
+def wrap(
+    objective: Callable[[Any], Any], *, direction: str | Sequence[str] | None = None
+) -> Callable[[Trial], Any]:
+    """An Optuna objective, as one for `Study.run`.
+
+    `should_prune` gives the scheduler's answer to the last report, and `TrialPruned` prunes. A
+    report at Optuna's step 0 is stored at step 1, since one step has been trained by then.
+    `direction` is the study's, for code that reads `trial.study.direction`.
+
+    >>> import forktune as ft
+    >>> def objective(trial):
+    ...     for epoch in range(3):
+    ...         trial.report(1 / (epoch + trial.suggest_int("head_start", 2, 2)), epoch)
+    ...         if trial.should_prune():
+    ...             raise optuna.TrialPruned
+    ...     return 0.0
+    >>> study = ft.Study("wrapped", storage=":memory:")
+    >>> _ = study.run(wrap(objective), trials=1, progress=False)
+    >>> list(study.best.reports)
+    [1, 2, 3]
+    """
+    if not callable(objective):
+        raise checks.refuse("The objective", "a function that takes a trial", objective)
+    directions = [direction] if isinstance(direction, str) else list(direction or ())
+    return partial(_run, objective, directions)
+
+
+def _run(objective: Callable[[Any], Any], directions: list[str], trial: Trial) -> Any:
+    try:
+        return objective(OptunaTrial(trial, directions))
+    except optuna.TrialPruned as pruned:
+        # If the scheduler has stopped the trial already, its state and reason stand.
+        trial.prune(f"The objective raised TrialPruned. {pruned}".strip())
+        return None
+
+
+class UnsupportedError(ForktuneError, AttributeError):
+    """A part of Optuna's interface that has no counterpart in a running trial."""
+
+
+def _refuse(call: str) -> NoReturn:
+    advice = _INSTEAD.get(call, "The manual's page on Optuna lists what is.")
+    raise UnsupportedError(f"Optuna's {call} is not supported under forktune. {advice}")
+
+
+class _Study:
+    """What a trial knows of its study. A worker never reads the database."""
+
+    # Optuna's Lightning callback looks here to see whether it runs distributed.
+    _storage = None
+
+    def __init__(self, directions: Sequence[str]) -> None:
+        self._directions = directions
+
+    @property
+    def directions(self) -> list[StudyDirection]:
+        if not self._directions:
+            raise InvalidArgumentError(
+                "trial.study.direction is not known here. Pass the study's direction= to wrap."
+            )
+        return [StudyDirection[direction.upper()] for direction in self._directions]
+
+    @property
+    def direction(self) -> StudyDirection:
+        if len(self.directions) > 1:
+            raise InvalidArgumentError("There are several objectives. Read study.directions.")
+        return self.directions[0]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        _refuse(f"trial.study.{name}")
+
+
+class OptunaTrial(optuna.Trial):
+    """Optuna's interface to `native`, a forktune trial."""
+
+    def __init__(self, native: Trial, directions: Sequence[str]) -> None:
+        self.native = native
+        self._trial_id = native.number
+        self.study = _Study(directions)  # type: ignore[assignment]
+        self._started = datetime.now()
+        self._params: dict[str, Any] = {}
+        self._spaces: dict[str, Space] = {}
+        self._attrs: dict[str, Any] = {}
+        self._steps: set[int] = set()
+        self._decision: AnyDecision = CONTINUE
+
+    def __getattr__(self, name: str) -> NoReturn:
+        _refuse(f"trial.{name}")
+
+    @property
+    def number(self) -> int:
+        return self.native.number
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return dict(self._params)
+
+    @property
+    def distributions(self) -> dict[str, BaseDistribution]:
+        return {name: to_distribution(space) for name, space in self._spaces.items()}
+
+    @property
+    def user_attrs(self) -> dict[str, Any]:
+        return copy.deepcopy(self._attrs)
+
+    @property
+    def datetime_start(self) -> datetime:
+        return self._started
+
+    def suggest_float(
+        self,
+        name: str,
+        low: float,
+        high: float,
+        *,
+        step: float | None = None,
+        log: bool = False,
+        frozen: bool = False,
+    ) -> Any:
+        # As in Optuna, the first declaration of a name stands.
+        if name not in self._params:
+            self._params[name] = self.native.suggest_float(
+                name, low, high, step=step, log=log, frozen=frozen
+            )
+            self._spaces[name] = Float(low, high, step, log)
+        return self._params[name]
+
+    def suggest_int(
+        self,
+        name: str,
+        low: int,
+        high: int,
+        step: int = 1,
+        log: bool = False,
+        *,
+        frozen: bool = False,
+    ) -> Any:
+        if name not in self._params:
+            self._params[name] = self.native.suggest_int(
+                name, low, high, step=step, log=log, frozen=frozen
+            )
+            self._spaces[name] = Int(low, high, step, log)
+        return self._params[name]
+
+    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
+        choices = list(choices)
+        stored = labels(choices)
+        chosen = self.native.suggest_categorical(name, stored)
+        # By repr, which tells 1 from True. A resumed trial's choice may have left the list.
+        self._params[name] = dict(zip(map(repr, stored), choices, strict=True)).get(
+            repr(chosen), chosen
+        )
+        self._spaces[name] = Categorical(tuple(stored))
+        return self._params[name]
+
+    def report(self, value: float, step: int, *, state: object = None) -> None:
+        step = checks.whole("step", step, minimum=0)
+        if step in self._steps:
+            message = "A step was reported twice. As in Optuna, only its first value counts."
+            warnings.warn(message, ForktuneWarning, stacklevel=2)
+            return
+        # An objective that trains on past a stop would only waste its worker.
+        unwind = self._decision.stops
+        self._decision = self.native.report(value, step + STEP_OFFSET, state=state, unwind=unwind)
+        self._steps.add(step)
+
+    def should_prune(self) -> bool:
+        return self._decision.stops
+
+    def set_user_attr(self, key: str, value: Any) -> None:
+        self.native.set_attr(key, attribute(key, value))
+        self._attrs[key] = value
+
+    def set_constraint(self, key: str, value: float) -> NoReturn:
+        _refuse("trial.set_constraint")
+
+    def set_system_attr(self, key: str, value: Any) -> NoReturn:
+        _refuse("trial.set_system_attr")

@@ -1,0 +1,95 @@
+"""Optuna's terms for forktune's spaces, states, steps and attributes, and the way back."""
+
+import json
+import reprlib
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from forktune.core import checks
+from forktune.core.checks import Scalar
+from forktune.core.errors import ForktuneWarning, InvalidArgumentError
+from forktune.core.space import Categorical, Float, Int, Space
+from forktune.core.states import TrialState
+
+# Optuna numbers the first epoch 0. Here a step is the resource used, which by then is 1.
+STEP_OFFSET = 1
+
+# The attribute under which an exported study, and each trial, keeps what Optuna has no field for.
+EXTRAS_KEY = "forktune"
+
+STATES = {
+    TrialState.WAITING: optuna.trial.TrialState.WAITING,
+    TrialState.RUNNING: optuna.trial.TrialState.RUNNING,
+    # Optuna cannot pause. Both states stand for a trial that was judged on part of its curve.
+    TrialState.PAUSED: optuna.trial.TrialState.PRUNED,
+    TrialState.PRUNED: optuna.trial.TrialState.PRUNED,
+    TrialState.COMPLETE: optuna.trial.TrialState.COMPLETE,
+    TrialState.FAILED: optuna.trial.TrialState.FAIL,
+}
+
+
+def to_distribution(space: Space) -> BaseDistribution:
+    # Optuna warns of a `high` that is off the grid.
+    if isinstance(space, Int):
+        return IntDistribution(space.low, int(space.fit(space.high)), space.log, space.step)
+    if isinstance(space, Float):
+        return FloatDistribution(space.low, space.fit(space.high), space.log, space.step)
+    return CategoricalDistribution(space.options)
+
+
+def to_space(distribution: BaseDistribution) -> Space:
+    if isinstance(distribution, IntDistribution):
+        return Int(distribution.low, distribution.high, distribution.step, distribution.log)
+    if isinstance(distribution, FloatDistribution):
+        return Float(distribution.low, distribution.high, distribution.step, distribution.log)
+    assert isinstance(distribution, CategoricalDistribution)
+    return Categorical(tuple(labels(distribution.choices)))
+
+
+def labels(choices: Sequence[Any]) -> list[Scalar]:
+    """What the log calls each choice. Optuna also takes tuples, classes and other objects."""
+    names = [label(choice) for choice in choices]
+    counts = Counter(names)
+    return [
+        f"{name} #{index}" if counts[name] > 1 and not _is_storable(choice) else name
+        for index, (choice, name) in enumerate(zip(choices, names, strict=True))
+    ]
+
+
+def label(choice: Any) -> Scalar:
+    """JSON rather than repr, which can hold an address, and tells a tuple from a stored list."""
+    if _is_storable(choice):
+        return checks.scalar("choice", choice)
+    return json.dumps(choice, default=_name, skipkeys=True).strip('"')
+
+
+def attribute(name: str, value: Any) -> Any:
+    """Optuna's in-memory studies take any object, and a trained trial must not fail over one."""
+    try:
+        return checks.plain(name, value)
+    except InvalidArgumentError:
+        message = f"The user attribute {name!r} is not JSON, so only a description of it is stored."
+        warnings.warn(message, ForktuneWarning, stacklevel=3)
+        return reprlib.repr(value)
+
+
+def _is_storable(choice: Any) -> bool:
+    try:
+        Categorical((choice,))
+    except InvalidArgumentError:
+        return False
+    return True
+
+
+def _name(thing: object) -> str:
+    return getattr(thing, "__name__", type(thing).__name__)

@@ -1,0 +1,78 @@
+"""XGBoost, with a boosting round as the step."""
+
+from typing import Any
+
+from forktune.core.extras import needs_extra
+from forktune.integrations._reporting import (
+    Monitor,
+    checked_trial,
+    monitored,
+    resumed_seed,
+    total_steps,
+)
+from forktune.trial import Trial
+
+with needs_extra("xgboost", "The XGBoost integration"):
+    import xgboost
+
+__all__ = ["PruningCallback", "train"]
+
+
+def train(
+    trial: Trial,
+    params: dict[str, Any],
+    dtrain: xgboost.DMatrix,
+    num_boost_round: int | None = None,
+    *,
+    monitor: Monitor | None = None,
+    **options: Any,
+) -> xgboost.Booster:
+    """`xgboost.train`, for a trial that can be pruned, paused, resumed and forked.
+
+    `num_boost_round`, by default the horizon, includes the rounds that the trial's checkpoint
+    holds, and `params` apply to the rest. `monitor` names the score, such as "valid-logloss"; the
+    default is the last metric on the last of `evals`. The saved state is the booster.
+    """
+    rounds_left = total_steps(trial, "num_boost_round", num_boost_round) - trial.start_step
+    saved: xgboost.Booster | None = trial.load_state()
+    if saved is not None:
+        if rounds_left <= 0:
+            return saved
+        # The trees alone. A whole booster would bring the donor's training parameters.
+        options["xgb_model"] = saved.save_raw("ubj")
+    reporting = _SavingCallback(trial, monitor)
+    options["callbacks"] = [reporting, *(options.get("callbacks") or ())]
+    params = dict(params)
+    seed = params.pop("random_state", params.get("seed", trial.seed))
+    params["seed"] = seed if saved is None else resumed_seed(trial, seed)
+    return xgboost.train(params, dtrain, rounds_left, **options)
+
+
+class PruningCallback(xgboost.callback.TrainingCallback):
+    """Reports each round of `xgboost.cv` or a scikit-learn estimator, and saves nothing."""
+
+    def __init__(self, trial: Trial, monitor: Monitor | None = None) -> None:
+        self._trial = checked_trial(trial)
+        self._monitor = monitor
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        # Cross-validation gives a mean and a deviation.
+        metrics = {
+            f"{data}-{metric}": scores[-1][0] if isinstance(scores[-1], tuple) else scores[-1]
+            for data, history in evals_log.items()
+            for metric, scores in history.items()
+        }
+        step = self._trial.start_step + epoch + 1
+        value = monitored(metrics, self._monitor)
+        stops = self._trial.report(value, step, state=self._state(model), metrics=metrics).stops
+        if stops and model.attr("best_iteration") is None:
+            model.set_attr(best_iteration=str(step - 1))  # `xgboost.cv` expects it after a stop.
+        return stops
+
+    def _state(self, model: Any) -> Any:
+        return None
+
+
+class _SavingCallback(PruningCallback):
+    def _state(self, model: Any) -> Any:
+        return model

@@ -1,0 +1,241 @@
+import signal
+
+import pytest
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from optuna_integration import PyTorchLightningPruningCallback
+from torch.optim import lr_scheduler as schedules
+from torch.utils.data import DataLoader
+
+import forktune as ft
+from forktune.integrations.lightning import fit
+from forktune.integrations.optuna import wrap
+
+from support import children, memory_study, run, states
+
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "ignore:.*many workers")
+
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+ONE_BATCH = DataLoader([0.0])
+ROWS = torch.linspace(-1, 1, 24).reshape(12, 2)
+
+
+def trainer(**options):
+    defaults = {"accelerator": "cpu", "enable_checkpointing": False}
+    return Trainer(**(QUIET | defaults | options))
+
+
+class Climber(LightningModule):
+    """Each step of plain SGD adds lr to w. It notes what the optimizer holds as it steps."""
+
+    def __init__(self, lr, schedule=None):
+        super().__init__()
+        self.lr, self.schedule, self.used = lr, schedule, []
+
+    def setup(self, stage):
+        self.w = torch.nn.Parameter(torch.ones(()).double())
+
+    def training_step(self, batch):
+        return -self.w
+
+    def on_before_optimizer_step(self, optimizer):
+        self.used.append(optimizer.param_groups[0]["lr"])
+
+    def validation_step(self, batch):
+        self.log_dict({"w": self.w, "flat": 0.0})
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), self.lr)
+        if self.schedule is None:
+            return optimizer
+        config = {"scheduler": self.schedule(optimizer, self.lr), "monitor": "flat"}
+        return {"optimizer": optimizer, "lr_scheduler": config}
+
+
+class Regressor(LightningModule):
+    def __init__(self, lr, decay, watch):
+        super().__init__()
+        self.save_hyperparameters(ignore="watch")
+        self.watch = watch
+        layers = torch.nn.Linear(2, 8), torch.nn.Dropout(0.3), torch.nn.Linear(8, 1)
+        self.net = torch.nn.Sequential(*layers)
+
+    def training_step(self, batch, index):
+        if index == 1:
+            self.watch(self.current_epoch)
+        return (self.net(batch) - batch.sum(1, keepdim=True)).square().mean()
+
+    def validation_step(self, batch):
+        self.log("loss", self.training_step(batch, None))
+
+    def configure_optimizers(self):
+        settings = {"lr": self.hparams.lr, "weight_decay": self.hparams.decay}
+        optimizer = torch.optim.AdamW(self.parameters(), **settings)
+        return [optimizer], [{"scheduler": schedules.StepLR(optimizer, 4, 0.8), "interval": "step"}]
+
+
+def regress(trial, watch=id, **options):
+    seed_everything(trial.seed, verbose=False)
+    lr, decay = trial.suggest_float("lr", 1e-3, 0.1), trial.suggest_float("decay", 0.01, 0.1)
+    loaders = DataLoader(ROWS, 4, shuffle=True), DataLoader(ROWS, 12)
+    fit(trial, own := trainer(**options), Regressor(lr, decay, watch), *loaders, monitor="loss")
+    return own.callback_metrics["loss"]
+
+
+def climber(used, schedule=None, **options):
+    def objective(trial):
+        model = Climber(trial.suggest_float("lr", 0.1, 1), schedule)
+        try:
+            fit(trial, trainer(**options), model, ONE_BATCH, ONE_BATCH, monitor="w")
+        finally:
+            used.setdefault(trial.number, []).extend(model.used)
+
+    return objective
+
+
+def uninterrupted(params, horizon):
+    (study := memory_study(horizon=horizon)).enqueue(params)
+    run(study, regress, trials=1)
+    return study.best.reports
+
+
+@pytest.mark.parametrize("by", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+def test_a_killed_run_ends_as_one_that_ran_through(killed_study, by):
+    study, trained = killed_study(regress, at=4, interval=3, horizon=6, by=by), []
+    run(study, lambda trial: regress(trial, trained.append), trials=1)
+    assert (states(study), trained) == (["complete"], [3, 4, 5])
+    assert study.best.reports == uninterrupted(study.best.params, 6)
+
+
+def test_a_child_steps_at_its_own_rate(population):
+    run(study := population(2), climber(used := {}), trials=5)
+    (child,) = children(study)
+    donor = study.trials[child.parent]
+    assert child.params != donor.params
+    assert used[child.number] == [child.params["lr"]] * 2
+    assert list(child.reports) == [3, 4]
+    assert child.reports[3] == pytest.approx(donor.reports[2] + child.params["lr"])
+
+
+def warm_up_then_cosine(optimizer, lr):
+    phases = [schedules.LinearLR(optimizer, lr, 1, 2), schedules.CosineAnnealingLR(optimizer, 6)]
+    return schedules.SequentialLR(optimizer, phases, [2])
+
+
+def chained(optimizer, lr):
+    parts = [schedules.ConstantLR(optimizer, 0.5, 5), schedules.ExponentialLR(optimizer, lr)]
+    return schedules.ChainedScheduler(parts)
+
+
+# In most, the mutated number also shapes the schedule.
+SCHEDULES = {
+    "step": lambda optimizer, lr: schedules.StepLR(optimizer, 2, gamma=lr / 2),
+    "cosine": lambda optimizer, lr: schedules.CosineAnnealingLR(optimizer, 8, eta_min=lr / 9),
+    "restarts": lambda optimizer, lr: schedules.CosineAnnealingWarmRestarts(optimizer, 3),
+    "lambda": lambda optimizer, lr: schedules.LambdaLR(optimizer, lambda n: 1 / (1 + lr * n)),
+    "one cycle": lambda optimizer, lr: schedules.OneCycleLR(optimizer, lr, total_steps=9),
+    "sequential": warm_up_then_cosine,
+    "chained": chained,
+    "plateau": lambda optimizer, lr: schedules.ReduceLROnPlateau(optimizer, "min", 0.5, 0),
+}
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_a_child_joins_its_own_schedule_at_the_donors_step(population, name):
+    run(study := population(4), climber(used := {}, SCHEDULES[name]), trials=5)
+    (child,) = children(study)
+    for trial in (child, study.trials[child.parent]):
+        plain = Climber(trial.params["lr"], SCHEDULES[name])
+        trainer(max_epochs=8).fit(plain, ONE_BATCH, ONE_BATCH)
+        assert used[trial.number] == pytest.approx(plain.used[trial.start_step :])
+
+
+def test_a_child_keeps_the_moments_and_takes_its_own_decay(population):
+    seen = {}
+
+    def objective(trial):
+        class Peek(Callback):
+            def on_train_batch_start(self, trainer, *_):
+                (optimizer,) = trainer.optimizers
+                steps = [int(state["step"]) for state in optimizer.state.values()]
+                decay = optimizer.param_groups[0]["weight_decay"]
+                seen.setdefault(trial.number, (decay, steps, trainer.global_step))
+
+        return regress(trial, callbacks=[Peek()])
+
+    run(study := population(1), objective, trials=5)
+    (child,) = children(study)
+    assert seen[child.number] == (child.params["decay"], [3] * 4, 3)
+    Regressor(0, 0, id).load_state_dict(study.load_state()["state_dict"])
+
+
+def test_shrink_and_perturb(population):
+    run(study := population(2, restart=ft.ShrinkPerturb(0.4, 0.1)), climber({}), trials=5)
+    (child,) = children(study)
+    start = 0.4 * study.trials[child.parent].reports[2] + 0.1 * 1
+    assert child.reports[3] == pytest.approx(start + child.params["lr"])
+
+
+def test_a_stop_is_no_crash_to_lightning():
+    seen = []
+
+    class Witness(Callback):
+        def on_exception(self, *_):
+            seen.append("crash")
+
+        def on_fit_end(self, trainer, _):
+            seen.append(trainer.current_epoch)
+
+    def objective(trial):
+        callbacks = [Witness(), ModelCheckpoint("own"), EarlyStopping("loss", patience=9)]
+        regress(trial, callbacks=callbacks, enable_checkpointing=True, min_epochs=5, max_epochs=5)
+        seen.append("returned")
+
+    study = memory_study()
+    run(study, objective, budget=2)
+    assert (seen, states(study)) == ([2], ["waiting"])
+    run(study, objective, trials=1)
+    assert (seen, states(study)) == ([2, 5, "returned"], ["complete"])
+
+
+def test_a_trial_paused_at_its_last_epoch_still_has_its_metrics():
+    study = memory_study()
+    for budget in (2, 9):
+        run(study, lambda trial: regress(trial, max_epochs=2), trials=1, budget=budget)
+    assert (states(study), study.best.value) == (["complete"], study.best.reports[2])
+
+
+def test_without_a_horizon_the_last_state_is_saved_after_fit():
+    run(study := memory_study(), climber({}, max_epochs=3), trials=1)
+    assert study.load_state()["state_dict"]["w"] == pytest.approx(study.best.value)
+
+
+def test_only_validated_epochs_are_reported():
+    run(study := memory_study(horizon=4), climber({}, check_val_every_n_epoch=2), trials=1)
+    assert list(study.best.reports) == [2, 4]
+
+
+def test_mistakes_are_named():
+    def attempt(own, horizon=2):
+        trial = memory_study(horizon=horizon).ask()
+        fit(trial, own, Climber(0.1), ONE_BATCH, ONE_BATCH, monitor="flta")
+
+    with pytest.raises(ValueError, match="Did you mean 'flat'"):
+        attempt(trainer())
+    with pytest.raises(ValueError, match="max_epochs"):
+        attempt(trainer(), horizon=None)
+    with pytest.raises(ValueError, match="devices=1"):
+        attempt(trainer(devices=2, strategy="ddp"))
+
+
+def test_optunas_callback_prunes_under_wrap():
+    def objective(trial):
+        own = trainer(max_epochs=3, callbacks=[pruning := callback(trial, "w")])
+        own.fit(Climber(trial.number + 1), ONE_BATCH, ONE_BATCH)
+        pruning.check_pruned()
+
+    callback = PyTorchLightningPruningCallback
+    run(study := memory_study(horizon=3, scheduler=ft.AshaPruner()), wrap(objective), trials=3)
+    assert (study.trials[0].reports, study.trials[2].reports) == ({1: 2, 2: 3, 3: 4}, {1: 4})
+    assert (study.trials[0].state, study.trials[2].state) == ("complete", "pruned")
