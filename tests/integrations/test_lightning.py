@@ -76,7 +76,7 @@ class Regressor(LightningModule):
 
 
 def regress(trial, watch=id, **options):
-    seed_everything(trial.seed, verbose=False)
+    seed_everything(trial.seed)
     lr, decay = trial.suggest_float("lr", 1e-3, 0.1), trial.suggest_float("decay", 0.01, 0.1)
     loaders = DataLoader(ROWS, 4, shuffle=True), DataLoader(ROWS, 12)
     fit(trial, own := trainer(**options), Regressor(lr, decay, watch), *loaders, monitor="loss")

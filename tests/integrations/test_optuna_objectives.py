@@ -169,18 +169,29 @@ def test_a_spent_budget_is_not_taken_for_a_prune():
     assert (states(study), list(study.best.reports)) == (["complete"], list(range(1, 10)))
 
 
-def test_with_a_state_it_forks(population):
+def with_a_state(native, watch=id):
     def objective(trial):
         lr = trial.suggest_float("lr", 0.1, 1)
         w = trial.native.load_state(init=float)
         for epoch in range(trial.native.start_step, 4):
+            watch(epoch)
             w += lr
             trial.report(w, epoch, state=w)
             if trial.should_prune():
                 raise optuna.TrialPruned
         return w
 
-    run(study := population(2), wrap(objective), trials=5)
+    return wrap(objective)(native)
+
+
+def test_with_a_state_it_resumes_after_a_kill(killed_study):
+    study, trained = killed_study(with_a_state, at=3, interval=2, horizon=4), []
+    run(study, lambda trial: with_a_state(trial, trained.append), trials=1)
+    assert (trained, study.best.value) == ([2, 3], pytest.approx(4 * study.best.params["lr"]))
+
+
+def test_with_a_state_it_forks(population):
+    run(study := population(2), with_a_state, trials=5)
     (child,) = children(study)
     donor = study.trials[child.parent]
     assert child.value == pytest.approx(2 * donor.params["lr"] + 2 * child.params["lr"])

@@ -171,6 +171,7 @@ def _present(owner: object, names: tuple[str, ...]) -> dict[str, Any]:
 
 def _capture_replay(buffer: Any) -> dict[str, Any]:
     """Only the rows in use: a buffer is allocated whole, often for a million steps."""
+    # One more row can hold the next observation, and HER has a column with a row for each env.
     rows = buffer.buffer_size if buffer.full else max(buffer.pos + 1, buffer.n_envs)
     return {
         "arrays": {key: array[:rows] for key, array in _arrays(buffer).items()},
