@@ -1,15 +1,19 @@
 """The half of `Study` that only reads."""
 
-from typing import Any
+import warnings
+from typing import TYPE_CHECKING, Any, Literal
 
 from forktune.analysis.explain import explain
-from forktune.core import results
-from forktune.core.errors import NoResultError
+from forktune.core import checks, results
+from forktune.core.errors import ForktuneWarning, NoResultError
 from forktune.core.records import TrialView
 from forktune.core.results import FrozenTrial
 from forktune.core.settings import Settings
 from forktune.core.view import StudyView
 from forktune.runtime.driver import Driver
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class StudyReader:
@@ -70,6 +74,36 @@ class StudyReader:
         with self._driver.history() as (view, events):
             return explain(view, events, trial_or_best(view, n), self._driver.store.locate)
 
+    def to_dataframe(self, rows: Literal["trials", "reports"] = "trials") -> "pandas.DataFrame":
+        """A row for each trial, or for each report of each replicate. Needs the extra `plots`."""
+        checks.one_of("rows", rows, ["trials", "reports"])
+        from forktune.ui import frames
+
+        with self._driver.reading() as view:
+            if rows == "reports":
+                return frames.report_frame(view)
+            return frames.trial_frame(self.trials, len(view.directions))
+
+    def importance(self, objective_index: int = 0) -> dict[str, float]:
+        """Each parameter's share in how the trials ranked, largest first. The shares sum to 1.
+
+        Raises `NoResultError` with too few trials, and warns if the parameters predict little.
+        """
+        from forktune.analysis.importance import importance
+
+        with self._driver.reading() as view:
+            found = importance(view, objective_in(view, objective_index))
+        if found.doubt:
+            warnings.warn(found.doubt, ForktuneWarning, stacklevel=2)
+        return found.shares
+
+    def _repr_html_(self) -> str:
+        from forktune.report.scene import Scene
+        from forktune.report.summary import notebook_html
+
+        with self._driver.reading() as view:
+            return notebook_html(Scene(self._driver, view))
+
     @property
     def _settings(self) -> Settings:
         with self._driver.reading() as view:
@@ -89,3 +123,10 @@ def trial_or_best(view: StudyView, number: int | None) -> TrialView:
     if (best := results.best(view)) is None:
         raise NoResultError(f"Study {view.name!r} has no result yet: no trial has a value.")
     return best
+
+
+def objective_in(view: StudyView, objective_index: object) -> int:
+    index = checks.whole("objective_index", objective_index, minimum=0)
+    if index >= len(view.directions):
+        raise checks.refuse("objective_index", f"below {len(view.directions)}", index)
+    return index

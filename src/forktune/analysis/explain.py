@@ -17,27 +17,38 @@ def explain(
     view: StudyView, log: Sequence[Event], trial: TrialView, locate: Callable[[Checkpoint], str]
 ) -> str:
     own = [event for event in log if getattr(event, "trial", None) == trial.number]
+    return story(view, own, trial, locate, results.best(view))
+
+
+def story(
+    view: StudyView,
+    own: Sequence[Event],
+    trial: TrialView,
+    locate: Callable[[Checkpoint], str],
+    best: TrialView | None,
+) -> str:
+    """As `explain`, for a caller who tells many, and has sorted the events by trial."""
     turns = list(_turns(view, own))
     if (skipped := len(turns) - _FIRST_TURNS - _LAST_TURNS) > 1:
         turns[_FIRST_TURNS:-_LAST_TURNS] = [f"({skipped} more pauses, resumes or other turns.)"]
     lines = [
-        _headline(view, trial),
+        _headline(view, trial, best),
         *_beginning(view, trial, own[0], locate),
         *turns,
         *_ending(view, trial),
         *_replicates(view, trial),
         *_offspring(view, trial),
     ]
-    return "\n".join(map(printable, lines))
+    return "\n".join(line if line.isprintable() else printable(line) for line in lines)
 
 
-def _headline(view: StudyView, trial: TrialView) -> str:
+def _headline(view: StudyView, trial: TrialView, best: TrialView | None) -> str:
     values = view.score(trial)
     score = f", with {show_values(values)}" if values else ""
     if len(view.directions) > 1:
         standing = ", on the Pareto front" if trial.number in view.leaders else ""
     else:
-        standing = ", the best of the study" if results.best(view) is trial else ""
+        standing = ", the best of the study" if best is trial else ""
     state = "has failed" if trial.state is TrialState.FAILED else f"is {trial.state}"
     return f"Trial {trial.number} {state}{score}{standing}."
 

@@ -102,20 +102,52 @@ def verify(source: str, name: str | None, as_json: bool) -> None:
 @click.argument("out", type=PATH)
 @click.option("--reports", is_flag=True, help="In a CSV, a row for each report, not each trial.")
 def export(source: str, name: str | None, out: str, reports: bool) -> None:
-    """Write the trials to OUT, a .csv or .json file."""
+    """Write the report to OUT.html, or the trials to OUT.csv or OUT.json."""
     target = Path(out)
-    if target.suffix.lower() not in (".csv", ".json"):
-        raise InvalidArgumentError(f"{out} must end in .csv or .json.")
+    if (kind := target.suffix.lower()) not in (".html", ".csv", ".json"):
+        raise InvalidArgumentError(f"{out} must end in .html, .csv or .json.")
     with open_source(source, name) as study:
-        if target.exists() and target.samefile(locate(source)[0]):
+        database = study._driver.log.path
+        if database and target.exists() and target.samefile(database):
             raise InvalidArgumentError(f"{out} is the study's database. Name another file.")
+        if kind == ".html":
+            from forktune.report.page import write_report
+
+            write_report(study._driver, target)
+            click.echo(printable(f"Wrote the report to {out}."), err=True)
+            return
         trials, objectives = study.trials, len(study.directions)
-    if target.suffix.lower() == ".json":
+    if kind == ".json":
         target.write_text(exporting.strict_json(trials) + "\n")
     else:
         rows = exporting.report_rows if reports else exporting.trial_rows
         exporting.write_csv(target, rows(trials, objectives))
     click.echo(printable(f"Wrote {count(len(trials), 'trial')} to {out}."), err=True)
+
+
+@click.command()
+@from_source
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    help="The port to listen on.  [default: 8321, or any other if that is taken]",
+)
+@click.option(
+    "--allow-host",
+    "allowed",
+    metavar="NAME",
+    multiple=True,
+    help="Another name that browsers reach it by, such as a proxy's. May be repeated.",
+)
+def dashboard(
+    source: str, name: str | None, host: str, port: int | None, allowed: tuple[str, ...]
+) -> None:
+    """Serve the report, and keep it up to date as the study runs."""
+    from forktune.dashboard.server import serve
+
+    with open_source(source, name) as study:
+        serve(study._driver, host, port, allowed, announce=click.echo)
 
 
 @click.command()
@@ -154,4 +186,4 @@ def studies(source: str, as_json: bool) -> None:
     print_json(records) if as_json else print_lines(tables.aligned(rows))
 
 
-COMMANDS = [show, best, explain, lineage, verify, export, clean, studies]
+COMMANDS = [show, best, explain, lineage, verify, export, dashboard, clean, studies]

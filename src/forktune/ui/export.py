@@ -22,7 +22,7 @@ def trial_rows(trials: Sequence[FrozenTrial], objectives: int) -> Iterator[list[
     params = list(dict.fromkeys(name for trial in trials for name in trial.params))
     attrs = list(dict.fromkeys(name for trial in trials for name in trial.attrs))
     yield [
-        *("number", "state", *_value_columns(objectives), "parent", "start_step", "last_step"),
+        *("number", "state", *value_columns(objectives), "parent", "start_step", "last_step"),
         *(f"params.{name}" for name in params),
         *(f"attrs.{name}" for name in attrs),
         *("checkpoint", "reason"),
@@ -38,7 +38,7 @@ def trial_rows(trials: Sequence[FrozenTrial], objectives: int) -> Iterator[list[
 
 
 def report_rows(trials: Sequence[FrozenTrial], objectives: int) -> Iterator[list[Any]]:
-    yield ["number", "replicate", "step", *_value_columns(objectives)]
+    yield ["number", "replicate", "step", *value_columns(objectives)]
     for trial in trials:
         for replicate, reports in enumerate(trial.replicate_reports):
             for step, value in reports.items():
@@ -51,7 +51,7 @@ def write_csv(path: Path, rows: Iterator[list[Any]]) -> None:
         csv.writer(file).writerows([_cell(value) for value in row] for row in rows)
 
 
-def _value_columns(objectives: int) -> list[str]:
+def value_columns(objectives: int) -> list[str]:
     return ["value"] if objectives == 1 else [f"value_{index}" for index in range(objectives)]
 
 

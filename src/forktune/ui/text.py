@@ -21,3 +21,7 @@ def tally_text(view: StudyView) -> str:
     )
     forks = [count(view.forks, "fork")] if view.forks else []
     return printable("; ".join([states or "no trials", *forks, count(view.steps_spent, view.unit)]))
+
+
+def plural(noun: str) -> str:
+    return count(2, noun).partition(" ")[2]

@@ -1,0 +1,102 @@
+"""The web application: the page, and its data. It has no other route, and writes nothing."""
+
+import ipaddress
+import re
+import sys
+import threading
+import time
+from collections.abc import Collection
+
+from starlette.applications import Starlette
+from starlette.datastructures import Headers
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from forktune.core.errors import ForktuneError
+from forktune.core.wording import printable
+from forktune.report.page import Report, Snapshot, version_of
+from forktune.runtime.driver import Driver
+
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_HOST = re.compile(r"(?:\[(?P<six>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::\d+)?")
+
+
+def application(driver: Driver, names: Collection[str], *, public: bool) -> Starlette:
+    """It answers to `names` and to loopback addresses, and if `public` to any address."""
+    watch = _Watch(driver)
+
+    def page(_: Request) -> Response:
+        return HTMLResponse(watch.report.html(watch.latest(), live=True), headers=_HEADERS)
+
+    def data(request: Request) -> Response:
+        snapshot = watch.latest()
+        if request.query_params.get("have") == snapshot.version:
+            return Response(status_code=204, headers=_HEADERS)
+        return Response(snapshot.gzipped, media_type="application/gzip", headers=_HEADERS)
+
+    return Starlette(
+        routes=[Route("/", page), Route("/data", data)],
+        middleware=[Middleware(_HostCheck, names=names, public=public)],
+        exception_handlers={ForktuneError: watch.unreadable},
+    )
+
+
+class _Watch:
+    """One snapshot for all browsers. It rests for as long as it worked, to spare the CPU."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.report = Report(driver)
+        self._driver = driver
+        self._lock = threading.Lock()
+        self._snapshot = self.report.look()
+        self._rested_at = 0.0
+        self._complaint = ""
+
+    def latest(self) -> Snapshot:
+        with self._lock:
+            if (began := time.monotonic()) >= self._rested_at:
+                with self._driver.reading() as view:
+                    if version_of(view) != self._snapshot.version:
+                        self._snapshot = self.report.look()
+                self._rested_at = 2 * time.monotonic() - began
+            return self._snapshot
+
+    def unreadable(self, _: Request, error: Exception) -> Response:
+        # The message names the storage, so it is for the terminal alone.
+        if self._complaint != (complaint := printable(str(error))):
+            self._complaint = complaint
+            print(f"Error: {complaint}", file=sys.stderr, flush=True)
+        return PlainTextResponse("The study cannot be read. The terminal says why.", 503, _HEADERS)
+
+
+class _HostCheck:
+    """Another site could point a name of its own at this address, and so read the page."""
+
+    def __init__(self, app: ASGIApp, names: Collection[str], public: bool) -> None:
+        self._app, self._public = app, public
+        self._names = {name.lower() for name in names}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._admits(Headers(scope=scope).get("host", "")):
+            await self._app(scope, receive, send)
+        else:
+            advice = "This dashboard does not answer to that name. Start it with --allow-host NAME."
+            await PlainTextResponse(advice, 400, _HEADERS)(scope, receive, send)
+
+    def _admits(self, header: str) -> bool:
+        if not (match := _HOST.fullmatch(header.lower())):
+            return False
+        if (host := match["six"] or match["name"]) in self._names:
+            return True
+        try:
+            return ipaddress.ip_address(host).is_loopback or self._public
+        except ValueError:
+            return False

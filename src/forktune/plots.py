@@ -1,0 +1,145 @@
+"""The report's views, each as a function that returns a Plotly figure. Needs the extra `plots`.
+
+A plot that does not apply to the study raises `NoResultError`, which says why. Where a plot has a
+winner, `n` puts another trial in its place.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from forktune.analysis import importance as _weighing
+from forktune.core import checks, results
+from forktune.core.errors import InvalidArgumentError
+from forktune.core.extras import needs_extra
+from forktune.reader import objective_in
+from forktune.report import page
+from forktune.report.figures import curves as _curves
+from forktune.report.figures import parallel as _parallel
+from forktune.report.figures import pareto as _pareto
+from forktune.report.figures import progress as _progress
+from forktune.report.figures import schedule as _schedule
+from forktune.report.figures import slices as _slices
+from forktune.report.figures import timeline as _timeline
+from forktune.report.figures import tree as _tree
+from forktune.report.figures.importance import importance_bars
+from forktune.report.scene import Scene
+from forktune.study import Study
+
+with needs_extra("plots", "forktune.plots"):
+    from plotly.graph_objects import Figure
+
+    from forktune.report.standalone import as_figure
+
+__all__ = [
+    "family_tree",
+    "importance",
+    "learning_curves",
+    "parallel_coordinates",
+    "pareto_front",
+    "progress",
+    "schedule",
+    "slices",
+    "timeline",
+    "write_report",
+]
+
+
+def learning_curves(
+    study: Study, n: int | None = None, *, objective_index: int = 0, metric: str | None = None
+) -> Figure:
+    """Every trial's reports, or if `metric` is given, the metric of that name."""
+    with _scene(study, n) as scene:
+        if metric is not None and metric not in (known := _curves.metric_names(scene)):
+            raise InvalidArgumentError(checks.unknown("metric", str(metric), known))
+        measure = _curves.Measure(objective_in(scene.view, objective_index), metric)
+        return as_figure(_curves.curves(scene, measure))
+
+
+def family_tree(study: Study, n: int | None = None) -> Figure:
+    """Who was forked from whom, along the step axis."""
+    with _scene(study, n) as scene:
+        return as_figure(_tree.tree(scene))
+
+
+def schedule(study: Study, n: int | None = None, *, params: Sequence[str] | None = None) -> Figure:
+    """The winner's value of each parameter that forks changed, over the population's."""
+    with _scene(study, n) as scene:
+        names = _chosen(scene, params, _schedule.mutated(scene))
+        return as_figure(_schedule.schedule(scene, names))
+
+
+def progress(study: Study, *, objective_index: int = 0) -> Figure:
+    """The best value against the steps that the study had spent."""
+    with _scene(study) as scene:
+        return as_figure(_progress.progress(scene, objective_in(scene.view, objective_index)))
+
+
+def timeline(study: Study, n: int | None = None) -> Figure:
+    """What each worker ran, and when."""
+    with _scene(study, n) as scene:
+        return as_figure(_timeline.timeline(scene))
+
+
+def parallel_coordinates(
+    study: Study, *, params: Sequence[str] | None = None, objective_index: int = 0
+) -> Figure:
+    """A line for each trial, through its parameters to its values."""
+    with _scene(study) as scene:
+        names = _chosen(scene, params, _weighing.varied(scene.view.trials))
+        index = objective_in(scene.view, objective_index)
+        return as_figure(_parallel.parallel(scene, names, index))
+
+
+def slices(
+    study: Study, *, params: Sequence[str] | None = None, objective_index: int = 0
+) -> Figure:
+    """The value against each parameter."""
+    with _scene(study) as scene:
+        names = _chosen(scene, params, _weighing.varied(scene.view.trials))
+        return as_figure(_slices.slices(scene, names, objective_in(scene.view, objective_index)))
+
+
+def importance(study: Study, *, objective_index: int = 0) -> Figure:
+    """`study.importance()`, as bars."""
+    with _scene(study) as scene:
+        found = _weighing.importance(scene.view, objective_in(scene.view, objective_index))
+        return as_figure(importance_bars(found))
+
+
+def pareto_front(study: Study) -> Figure:
+    """The trials in each pair of objectives, with the front starred."""
+    with _scene(study) as scene:
+        return as_figure(_pareto.pareto(scene))
+
+
+def write_report(study: Study, path: str | os.PathLike[str]) -> None:
+    """Write the whole report to an .html file, as `forktune export` does."""
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".html":
+        raise checks.refuse("path", "a path that ends in .html", path)
+    page.write_report(_checked(study)._driver, Path(path).expanduser())
+
+
+@contextmanager
+def _scene(study: Study, n: int | None = None) -> Iterator[Scene]:
+    with _checked(study)._driver.reading() as view:
+        yield Scene(study._driver, view, None if n is None else results.numbered(view, n))
+
+
+def _checked(study: Any) -> Study:
+    if not isinstance(study, Study):
+        raise checks.refuse("study", "a forktune.Study", study)
+    return study
+
+
+def _chosen(scene: Scene, params: object, default: list[str]) -> list[str]:
+    if params is None:
+        return default
+    if not isinstance(params, list | tuple) or not params:
+        raise checks.refuse("params", "a list of parameters' names", params)
+    for name in params:
+        if name not in scene.param_names:
+            raise InvalidArgumentError(checks.unknown("parameter", str(name), scene.param_names))
+    return list(params)

@@ -1,0 +1,1 @@
+"""The report: a summary, figures and a table of trials, on one page."""

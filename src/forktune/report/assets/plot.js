@@ -1,0 +1,165 @@
+// One Plotly figure. It is drawn when it is near the screen, and keeps the reader's zoom.
+
+const AXES = ["xaxis", "yaxis"];
+const PLOTLY_OPTIONS = {
+  displaylogo: false,
+  doubleClick: false,
+  showTips: false,
+  showAxisRangeEntryBoxes: false,
+  modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]],
+};
+
+class Plot {
+  static all = new Set();
+  static #drawing = false;
+  static #dragging = false;
+
+  constructor(view) {
+    this.view = view;
+    this.node = element("div", { class: "plot", role: "img" });
+    this.zoom = {};
+    this.resizes = new ResizeObserver(() => this.node.clientWidth !== this.width && this.redraw());
+    this.resizes.observe(this.node);
+    Plot.all.add(this);
+  }
+
+  show(figure, label) {
+    this.figure = figure;
+    this.node.style.height = `${figure.layout.height ?? 380}px`;
+    this.node.style.minWidth = `${figure.layout.meta?.least_width ?? 0}px`;
+    this.node.setAttribute("aria-label", label);
+    this.redraw();
+  }
+
+  remove() {
+    Plot.all.delete(this);
+    this.resizes.disconnect();
+    Plotly.purge(this.node);
+    this.node.remove();
+  }
+
+  redraw() {
+    this.node.setAttribute("aria-busy", true);
+    this.staleSince ??= performance.now();
+    Plot.drawSoon();
+  }
+
+  /** One at a time, so that the page answers in between. Those in sight go first. */
+  static async drawSoon() {
+    if (Plot.#drawing) return;
+    Plot.#drawing = true;
+    try {
+      for (;;) {
+        await new Promise((resume) => setTimeout(resume));
+        const stale = [...Plot.all].filter((plot) => plot.staleSince !== undefined);
+        stale.sort((one, other) => one.staleSince - other.staleSince);
+        const next = stale.find((plot) => plot.#inSight()) ?? stale[0];
+        if (!next || Plot.#dragging) break;
+        await next.#draw();
+      }
+    } finally {
+      Plot.#drawing = false;
+    }
+  }
+
+  /** To redraw under a drag would cancel it. */
+  static holdWhileDragging(area) {
+    area.addEventListener("pointerdown", (event) => {
+      Plot.#dragging = Boolean(event.target.closest(".draglayer"));
+    });
+    for (const name of ["pointerup", "pointercancel", "blur"]) {
+      addEventListener(name, () => {
+        Plot.#dragging = false;
+        setTimeout(Plot.drawSoon, 50);
+      });
+    }
+  }
+
+  #inSight() {
+    const { top, bottom } = this.node.getBoundingClientRect();
+    return bottom > 0 && top < innerHeight;
+  }
+
+  async #draw() {
+    const first = !this.node.data;
+    const styles = getComputedStyle(document.body);
+    const colour = (name) => styles.getPropertyValue(`--${name}`).trim();
+    const { data } = this.figure;
+    const traces = [
+      ...data.filter((trace) => trace.visible !== false && !this.view.hidden.has(trace.legendgroup)),
+      ...highlights(data, this.view.data.along_steps, colour("ink")),
+    ];
+    this.staleSince = undefined;
+    this.width = this.node.clientWidth;
+    await Plotly.react(this.node, traces, this.#layout(colour, styles.fontFamily), PLOTLY_OPTIONS);
+    if (first && Plot.all.has(this)) this.#listen();
+    if (this.staleSince === undefined) this.node.removeAttribute("aria-busy");
+  }
+
+  #layout(colour, family) {
+    const layout = structuredClone(this.figure.layout);
+    const type = this.view.scale;
+    if (type && type !== layout.yaxis.type) {
+      Object.assign(layout.yaxis, { type, range: undefined, ...freeTicks(type) });
+    }
+    for (const axis of AXES) Object.assign(layout[axis], this.zoom[axis]);
+    // On a touch screen a drag must scroll the page, until a tool is chosen.
+    const dragmode = this.dragmode ?? (matchMedia("(pointer: coarse)").matches ? false : "zoom");
+    const size = { width: this.width, height: this.node.clientHeight };
+    return { ...layout, ...size, dragmode, template: template(colour, family) };
+  }
+
+  #listen() {
+    this.node.on("plotly_click", ({ points: [point] }) => {
+      if (Number.isInteger(point?.customdata)) select(point.customdata);
+    });
+    this.node.on("plotly_doubleclick", () => this.view.resetZoom());
+    this.node.on("plotly_relayout", (change) => {
+      this.dragmode = change.dragmode ?? this.dragmode;
+      for (const axis of AXES) {
+        if (!Object.keys(change).some((key) => key.startsWith(axis))) continue;
+        const { range, type } = this.node.layout[axis];
+        this.zoom[axis] = { range: [...range], type, autorange: false, ...freeTicks(type) };
+        this.redraw();
+      }
+      this.view.showControls();
+    });
+  }
+}
+
+/** The figure's own ticks suit only its own range. */
+const freeTicks = (type) => ({ dtick: undefined, nticks: type === "log" ? 4 : 0 });
+
+function template(colour, family) {
+  const axis = {
+    automargin: true,
+    zeroline: false,
+    gridcolor: colour("grid"),
+    linecolor: colour("edge"),
+    exponentformat: "e",
+    minexponent: 5,
+    separatethousands: true,
+    minorloglabels: "complete",
+    title: { standoff: 8, font: { size: 12 } },
+  };
+  const layout = {
+    font: { family, size: 12, color: colour("soft") },
+    paper_bgcolor: colour("card"),
+    plot_bgcolor: colour("card"),
+    margin: { t: 14, r: 24, b: 16, l: 12 },
+    showlegend: false,
+    hovermode: "closest",
+    hoverdistance: 30,
+    hoverlabel: {
+      align: "left",
+      bgcolor: colour("card"),
+      bordercolor: colour("edge"),
+      font: { family, size: 12, color: colour("ink") },
+    },
+    modebar: { bgcolor: colour("card"), color: colour("soft"), activecolor: colour("link") },
+    annotationdefaults: { bgcolor: `${colour("card")}d0` },
+    xaxis: { ...axis, showline: true },
+    yaxis: { ...axis, ticklabelstandoff: 4 },
+  };
+  return { layout, data: { bar: [{ insidetextfont: { color: colour("ink") } }] } };
+}

@@ -1,0 +1,140 @@
+// The table of trials: sorted, filtered, a page at a time.
+
+const PAGE_ROWS = 25;
+const ROW_KEYS = { ArrowUp: -1, ArrowDown: 1, PageUp: -PAGE_ROWS, PageDown: PAGE_ROWS, Home: -Infinity, End: Infinity };
+const collator = new Intl.Collator("en", { numeric: true });
+
+class Table {
+  // Without a sort, the best come first.
+  sort = null;
+  page = 0;
+  // The trial whose row the Tab key stops at.
+  cursor = null;
+  listed = [];
+
+  constructor() {
+    this.head = document.querySelector("#trials thead");
+    this.body = document.querySelector("#trials tbody");
+    for (const id of ["filter", "state"]) byId(id).addEventListener("input", () => this.#turnTo(0));
+    byId("previous").addEventListener("click", () => this.#turnTo(this.page - 1));
+    byId("next").addEventListener("click", () => this.#turnTo(this.page + 1));
+    this.body.addEventListener("keydown", (event) => this.#press(event));
+  }
+
+  show() {
+    const { columns, rows, looks } = state.data.table;
+    byId("trials").hidden = !rows.length;
+    const states = Object.keys(looks).map((name) => [name, name]);
+    fillOptions(byId("state"), [["", "all states"], ...states], byId("state").value);
+    const { matches, fault } = parseFilter(byId("filter").value, columns);
+    const wanted = byId("state").value;
+    this.listed = this.#sorted().filter(
+      (number) => (!wanted || rows[number].cells[1] === wanted) && matches(rows[number]),
+    );
+    this.page = Math.max(Math.min(this.page, Math.ceil(this.listed.length / PAGE_ROWS) - 1), 0);
+    const first = this.page * PAGE_ROWS;
+    const numbers = this.listed.slice(first, first + PAGE_ROWS);
+    this.#showRows(numbers);
+    this.#showPager(first, numbers.length, fault);
+  }
+
+  /** Turn to a trial's page, if the filter lets it through. */
+  reveal(number) {
+    this.cursor = number;
+    const place = this.listed.indexOf(number);
+    this.#turnTo(place < 0 ? this.page : Math.floor(place / PAGE_ROWS));
+  }
+
+  #turnTo(page) {
+    this.page = page;
+    this.show();
+  }
+
+  #sorted() {
+    const { columns, rows, order } = state.data.table;
+    const numbers = [...new Set([...order, ...rows.keys()])];
+    const index = columns.findIndex((column) => sameColumn(column, this.sort?.column));
+    if (index < 0) return numbers;
+    const cells = rows.map((row) => asNumber(row.cells[index]));
+    return numbers.sort((one, other) => inOrder(cells[one], cells[other], this.sort.sign));
+  }
+
+  /** Ascending, descending, and back to the best first. */
+  #sortBy(column) {
+    const sign = sameColumn(column, this.sort?.column) ? this.sort.sign - 2 : 1;
+    this.sort = sign < -1 ? null : { column, sign };
+    this.#turnTo(0);
+  }
+
+  #showRows(numbers) {
+    const { columns, rows, leaders } = state.data.table;
+    const numeric = columns.map(
+      (_, index) => index > 0 && rows.some((row) => typeof row.cells[index] === "number"),
+    );
+    fill(this.head, [columns, numeric, this.sort], () => [
+      element("tr", {}, columns.map((column, index) => this.#heading(column, numeric[index]))),
+    ]);
+    const stop = numbers.includes(this.cursor) ? this.cursor : numbers[0];
+    const focused = this.body.contains(document.activeElement);
+    const source = [numbers.map((number) => rows[number].cells), leaders, state.selected, stop];
+    fill(this.body, source, () => numbers.map((number) => this.#row(number, numeric, stop)));
+    if (focused) this.body.querySelector("[tabindex='0']")?.focus({ preventScroll: true });
+  }
+
+  #heading(column, numeric) {
+    const sign = sameColumn(column, this.sort?.column) ? this.sort.sign : 0;
+    const sorted = { 1: "ascending", "-1": "descending" }[sign];
+    const button = element("button", { click: () => this.#sortBy(column), title: column.name }, column.name);
+    return element("th", { scope: "col", class: numeric ? "number" : null, "aria-sort": sorted }, button);
+  }
+
+  #row(number, numeric, stop) {
+    const { columns, rows, leaders, looks } = state.data.table;
+    const cells = rows[number].cells.map((cell, index) =>
+      element("td", { class: numeric[index] ? "number" : null }, shown(cell, digitsOf(columns[index]))),
+    );
+    if (leaders.includes(number)) cells[0].append(element("span", { class: "star", title: "best" }, " ★"));
+    cells[1].prepend(glyph(looks[rows[number].cells[1]]));
+    const attributes = {
+      "data-trial": number,
+      "aria-current": number === state.selected,
+      tabindex: number === stop ? 0 : -1,
+    };
+    return element("tr", attributes, cells);
+  }
+
+  #showPager(first, count, fault) {
+    const [listed, all] = [this.listed.length, state.data.table.rows.length];
+    const say = (number) => number.toLocaleString("en");
+    const range = `${say(first + 1)}–${say(first + count)} of ${say(listed)}`;
+    const text = range + (listed < all ? ` that match, among ${say(all)}` : "") + (this.sort ? "" : ", best first");
+    const status = fault ?? (count ? text : "No trial matches.");
+    fill(byId("matches"), status, () => [status]);
+    byId("previous").disabled = first === 0;
+    byId("next").disabled = first + count >= listed;
+    byId("previous").hidden = byId("next").hidden = listed <= PAGE_ROWS;
+  }
+
+  #press(event) {
+    const number = Number(event.target.dataset.trial);
+    if (event.key === "Enter" || event.key === " ") {
+      select(number);
+    } else if (event.key in ROW_KEYS) {
+      const place = this.listed.indexOf(number) + ROW_KEYS[event.key];
+      this.reveal(this.listed[Math.max(Math.min(place, this.listed.length - 1), 0)]);
+      document.activeElement.scrollIntoView({ block: "nearest" });
+    } else {
+      return;
+    }
+    event.preventDefault();
+  }
+}
+
+const sameColumn = (one, other) => one.name === other?.name && one.kind === other?.kind;
+
+/** Numbers go before text, and blanks and NaN last, whichever way the column is sorted. */
+function inOrder(one, other, sign) {
+  const group = (cell) => (cell === null ? 3 : Number.isNaN(cell) ? 2 : typeof cell === "string" ? 1 : 0);
+  if (group(one) !== group(other) || group(one) > 1) return group(one) - group(other);
+  return sign * (group(one) ? collator.compare(one, other) : (one > other) - (one < other));
+}

@@ -1,0 +1,121 @@
+// A card for each view: its title, its controls, its key, its plots and its notes.
+
+class View {
+  constructor(id) {
+    this.plots = [];
+    this.hidden = new Set();
+    const control = (text, click) => element("button", { class: "control", click }, text);
+    this.reset = control("Reset zoom", () => this.resetZoom());
+    this.log = control("Log scale", () => this.#rescale(this.#isLog() ? "linear" : "log"));
+    this.choice = element("select", {
+      class: "control",
+      "aria-label": "What to plot",
+      change: () => this.#choose(this.choice.value),
+    });
+    this.title = element("h2");
+    const controls = element("div", { class: "controls" }, this.reset, this.log, this.choice);
+    this.node = element(
+      "section",
+      { id, class: "card" },
+      element("div", { class: "card-head" }, this.title, controls),
+      (this.caption = element("p", { class: "caption" })),
+      (this.key = element("div", { class: "key" })),
+      (this.panels = element("div", { class: "panels" })),
+      (this.notes = element("div", { class: "notes" })),
+    );
+  }
+
+  show(data = this.data) {
+    this.data = data;
+    if (!Object.hasOwn(data.charts, this.chosen)) [this.chosen] = Object.keys(data.charts);
+    const { panels, notes } = data.charts[this.chosen];
+    this.title.textContent = data.title;
+    this.caption.textContent = data.caption;
+    fill(this.notes, notes, () => notes.map((note) => element("p", {}, note)));
+    this.panels.classList.toggle("several", panels.length > 1);
+    for (const plot of this.plots.splice(panels.length)) plot.remove();
+    panels.forEach((figure, place) => {
+      if (!this.plots[place]) this.panels.append((this.plots[place] = new Plot(this)).node);
+      this.plots[place].show(figure, `${data.title}. The table of trials has the numbers.`);
+    });
+    this.#showKey(panels);
+    this.showControls();
+  }
+
+  remove() {
+    for (const plot of this.plots) plot.remove();
+    this.node.remove();
+  }
+
+  showControls() {
+    const names = Object.keys(this.data.charts);
+    fillOptions(this.choice, names.map((name) => [name, name]), this.chosen);
+    this.choice.hidden = names.length < 2;
+    this.reset.hidden = !this.plots.some((plot) => Object.keys(plot.zoom).length);
+    this.log.hidden = !(this.data.scalable && this.#isPositive());
+    this.log.setAttribute("aria-pressed", this.#isLog());
+  }
+
+  resetZoom() {
+    for (const plot of this.plots) plot.zoom = {};
+    this.show();
+  }
+
+  #choose(name) {
+    this.chosen = name;
+    this.#rescale(undefined);
+  }
+
+  #rescale(scale) {
+    this.scale = scale;
+    for (const plot of this.plots) delete plot.zoom.yaxis;
+    this.show();
+  }
+
+  #isLog() {
+    const [plot] = this.plots;
+    return (plot?.zoom.yaxis?.type ?? this.scale ?? plot?.figure.layout.yaxis.type) === "log";
+  }
+
+  #isPositive() {
+    const traces = this.plots[0]?.figure.data ?? [];
+    return this.#isLog() || traces.every((trace) => trace.y.every((y) => y === null || y > 0));
+  }
+
+  #showKey(panels) {
+    const keyed = panels.flatMap((panel) => panel.data).filter((trace) => trace.showlegend);
+    const entries = [...new Map(keyed.map((trace) => [trace.name, trace.meta]))].reverse();
+    const entry = ([name, look]) => {
+      const click = () => {
+        if (!this.hidden.delete(name)) this.hidden.add(name);
+        this.show();
+      };
+      const attributes = { click, "aria-pressed": !this.hidden.has(name), title: "Hide or show" };
+      return element("button", attributes, glyph(look), name);
+    };
+    fill(this.key, [entries, [...this.hidden]], () => entries.map(entry));
+  }
+}
+
+const views = new Map();
+
+function showViews() {
+  const wanted = state.data.views;
+  for (const [id, view] of views) {
+    if (wanted.some((data) => data.id === id)) continue;
+    view.remove();
+    views.delete(id);
+  }
+  wanted.forEach((data, place) => {
+    if (!views.has(data.id)) {
+      views.set(data.id, new View(data.id));
+      byId("views").insertBefore(views.get(data.id).node, byId("views").children[place] ?? null);
+    }
+    views.get(data.id).show(data);
+  });
+  const links = wanted.map(({ id, title }) => [id, title]);
+  if (state.data.table.rows.length) links.push(["trials", "Trials"]);
+  fill(byId("contents"), links, () =>
+    links.map(([id, title]) => element("a", { href: `#${id}` }, title)),
+  );
+}

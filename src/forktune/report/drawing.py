@@ -1,0 +1,166 @@
+"""Plotly figures as plain dicts, which the page and `forktune.plots` both draw.
+
+Each point carries its trial's number as `customdata`. That is all that the page needs to select a
+trial in every view.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from forktune.core.records import TrialView
+from forktune.core.states import TrialState
+from forktune.core.wording import printable, show_values
+from forktune.report.scene import Scene
+from forktune.ui.text import short
+
+Json: TypeAlias = dict[str, Any]
+
+
+class Look(NamedTuple):
+    """A colour that shows on white and on black, and a shape for those who cannot tell it."""
+
+    colour: str
+    symbol: str
+    glyph: str
+    pattern: str = ""
+
+
+LOOKS = {
+    TrialState.PRUNED: Look("#8b95a5", "x", "✖", "/"),
+    TrialState.PAUSED: Look("#a274dd", "square", "■", "."),
+    TrialState.WAITING: Look("#a59433", "circle-open", "○", "-"),
+    TrialState.FAILED: Look("#e0445c", "triangle-down", "▼", "x"),
+    TrialState.COMPLETE: Look("#3884dc", "circle", "●"),
+    TrialState.RUNNING: Look("#12a383", "triangle-right", "▶", "|"),
+}
+WINNER = Look("#ef8200", "star", "★")
+FORK = Look("#748095", "diamond-open", "◇")
+FAINT = "rgba(139,149,165,0.55)"
+
+# Plotly reads tags in any text, %{…} in a hover's template, and $…$ in a notebook.
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "%": "&#37;", "$": "&#36;"})
+_PARAMS_ON_HOVER = 8
+
+
+@dataclass
+class Chart:
+    """One figure, or one for each parameter, and whatever its reader must be told."""
+
+    panels: list[Json]
+    notes: list[str] = field(default_factory=list)
+
+
+class Layer:
+    """The marks of many trials in one trace, which draws far faster than a trace for each."""
+
+    def __init__(self, uid: str, mode: str, **style: Any) -> None:
+        self._style = {"type": "scatter", "uid": uid, "mode": mode, "showlegend": False} | style
+        self._breaks = mode != "markers"
+        self._x: list[float | None] = []
+        self._y: list[float | None] = []
+        self._trials: list[int | None] = []
+        self._texts: list[str] = []
+
+    def add(
+        self, trial: int, xs: Sequence[float], ys: Sequence[float | None], hover: str = ""
+    ) -> None:
+        gap = [None] * self._breaks
+        self._x += [*xs, *gap]
+        self._y += [*(y if y is not None and math.isfinite(y) else None for y in ys), *gap]
+        self._trials += [trial] * len(xs) + gap
+        if hover:
+            self._texts += [hover] * (len(xs) + len(gap))
+
+    def trace(self) -> Json:
+        hover = {"hovertext": self._texts, "hoverinfo": "text"} if self._texts else {}
+        return {"x": self._x, "y": self._y, "customdata": self._trials} | hover | self._style
+
+
+def markers(name: str, look: Look, size: int = 7, **style: Any) -> Layer:
+    marker = {"color": look.colour, "symbol": look.symbol, "size": size, "opacity": 0.9}
+    if look.symbol.endswith("open"):
+        marker["line"] = {"width": 1.5}
+    elif look.symbol.startswith("triangle"):
+        marker["size"] = size + 3
+    return Layer(f"{look.symbol}-marks", "markers", marker=marker, **keyed(name, look), **style)
+
+
+def lines(uid: str, colour: str, width: float, dash: str = "solid", **style: Any) -> Layer:
+    return Layer(uid, "lines", line={"color": colour, "width": width, "dash": dash}, **style)
+
+
+def undrawn(mode: str) -> Layer:
+    """For the trials that a view has no room for. The page shows one when it is selected."""
+    return Layer(f"undrawn-{mode}", mode, visible=False)
+
+
+def keyed(name: str, look: Look) -> Json:
+    """An entry in the legend, which also hides the traces whose `legendgroup` is `name`."""
+    key = {"glyph": look.glyph, "colour": look.colour}
+    return {"name": name, "legendgroup": name, "showlegend": True, "meta": key}
+
+
+def state_markers() -> dict[TrialState, Layer]:
+    return {state: markers(state.value, look) for state, look in LOOKS.items()}
+
+
+def figure(layers: Iterable[Layer], **layout: Any) -> Json:
+    traces = (layer.trace() for layer in layers)
+    return {"data": [trace for trace in traces if trace["x"]], "layout": layout}
+
+
+def plain(text: str, most: int = 60) -> str:
+    """A user's text, such that Plotly shows it as it is."""
+    if not text.isprintable():
+        text = printable(text)
+    return (text if len(text) <= most else f"{text[: most - 1]}…").translate(_ENTITIES)
+
+
+def titled(title: str, **more: Any) -> Json:
+    return {"title": {"text": plain(title)}} | more
+
+
+def tint(colour: str, opacity: float) -> str:
+    red, green, blue = bytes.fromhex(colour[1:])
+    return f"rgba({red},{green},{blue},{opacity:.2f})"
+
+
+def coarse(value: float) -> float:
+    """With few enough digits that ten thousand trials fit in a mail."""
+    return float(f"{value:.7g}")
+
+
+def trial_hover(scene: Scene, trial: TrialView) -> str:
+    score = scene.scores.get(trial.number)
+    head = f"<b>Trial {trial.number}</b>, {trial.state}"
+    params = list(trial.params.items())[:_PARAMS_ON_HOVER]
+    rows = (plain(f"{name} = {short(value)}") for name, value in params)
+    return "<br>".join([f"{head}: {show_values(score)}" if score else head, *rows])
+
+
+def fork_hover(scene: Scene, child: TrialView) -> str:
+    assert child.origin is not None
+    donor, step = scene.view.trials[child.origin.parent], child.origin.parent_step
+    where = f"{plain(scene.view.unit)} {step}"
+    changes = [
+        plain(f"{name}: {short(donor.params[name])} → {short(value)}")
+        for name, value in child.origin.mutation.items()
+    ]
+    head = f"<b>Trial {child.number}</b>, forked from {donor.number} at {where}"
+    return "<br>".join([head, *(changes[:_PARAMS_ON_HOVER] or ["no parameter changed"])])
+
+
+def step_marks(scene: Scene) -> list[Json]:
+    """A dotted line at each rung or boundary."""
+    line = {"color": FAINT, "width": 1, "dash": "dot"}
+    shape = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": line, "layer": "below"}
+    return [shape | {"x0": step, "x1": step} for step in scene.marks]
+
+
+def thinning_note(scene: Scene, drawn: int, total: int) -> list[str]:
+    if drawn == total:
+        return []
+    whole = f" The {scene.lineages_name} is kept whole." if scene.leaders else ""
+    return [f"Thinned: {drawn:,} of {total:,} trials are drawn, the best among them.{whole}"]

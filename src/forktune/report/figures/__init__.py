@@ -1,0 +1,1 @@
+"""One view a file. Each gives a `Chart`, or raises `NoResultError` if it does not apply."""

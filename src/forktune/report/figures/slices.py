@@ -1,0 +1,58 @@
+"""The value against each parameter."""
+
+from collections.abc import Sequence
+
+from forktune.core.errors import NoResultError
+from forktune.core.records import TrialView
+from forktune.core.states import TrialState
+from forktune.report import drawing
+from forktune.report.axes import ParamAxis, score_axis
+from forktune.report.drawing import WINNER, Chart, Layer
+from forktune.report.scene import Scene
+
+_MOST_MARKERS = 500
+
+
+def slices(scene: Scene, names: Sequence[str], objective_index: int) -> Chart:
+    if not names or not scene.scores:
+        raise NoResultError("Slices take a parameter, and a trial with a value.")
+    axis, failed = score_axis(scene, objective_index), scene.view.by_state[TrialState.FAILED]
+    values = {number: score[objective_index] for number, score in scene.scores.items()}
+    values |= dict.fromkeys(failed, axis.worst)
+    trials = [scene.view.trials[number] for number in values]
+    drawn = scene.sample(trials, _MOST_MARKERS)
+    hovers = {number: drawing.trial_hover(scene, scene.view.trials[number]) for number in drawn}
+    panels = []
+    for name in names:
+        param = ParamAxis.of(scene, name)
+        layers = _layers(scene, param, values, hovers)
+        y_axis = axis.layout() | drawing.titled(axis.title.partition(" (")[0])
+        panels.append(drawing.figure(layers, xaxis=param.layout(), yaxis=y_axis, height=250))
+    notes = drawing.thinning_note(scene, len(drawn), len(trials)) + axis.notes()
+    at_the_edge = "Failed trials have no value, and are drawn level with the worst."
+    return Chart(panels, notes + [at_the_edge] * bool(failed))
+
+
+def _layers(
+    scene: Scene, param: ParamAxis, values: dict[int, float], hovers: dict[int, str]
+) -> list[Layer]:
+    marks, undrawn = drawing.state_markers(), drawing.undrawn("markers")
+    stars = drawing.markers(scene.leaders_name, WINNER, 14 if len(scene.leaders) < 4 else 10)
+    leaders = {trial.number for trial in scene.leaders}
+    for number, y in values.items():
+        if param.name not in (trial := scene.view.trials[number]).params:
+            continue
+        x = _place(param, trial)
+        if number in hovers:
+            (stars if number in leaders else marks[trial.state]).add(
+                number, [x], [y], hovers[number]
+            )
+        else:
+            undrawn.add(number, [drawing.coarse(x)], [drawing.coarse(y)])
+    return [*marks.values(), stars, undrawn]
+
+
+def _place(param: ParamAxis, trial: TrialView) -> float:
+    """The trials of one choice are set a little apart, or they would hide each other."""
+    aside = (trial.number * 0.618 % 1 - 0.5) * 0.4 if param.choices else 0
+    return param.place(trial.params[param.name]) + aside

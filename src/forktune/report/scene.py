@@ -1,0 +1,168 @@
+"""What several views need to know of a study, worked out once for each look at it."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+from forktune.analysis.chronicle import Chronicle
+from forktune.core import codec, results
+from forktune.core.ranking import rank_key
+from forktune.core.records import TrialView
+from forktune.core.scheduler import Scheduler
+from forktune.core.states import TrialState
+from forktune.core.view import StudyView
+from forktune.runtime.driver import Driver
+
+T = TypeVar("T")
+
+_MOST_LINEAGES = 40
+_MOST_MARKS = 40
+# Enough trials to meet every bracket of a scheduler that has several.
+_TRIALS_ASKED = 32
+
+
+class Scene:
+    """Use it within the `driver.reading()` that gave the view.
+
+    With a `focus`, that trial takes the winner's place. A `chronicle` from an earlier look saves
+    reading the log from its start.
+    """
+
+    def __init__(
+        self,
+        driver: Driver,
+        view: StudyView,
+        focus: TrialView | None = None,
+        chronicle: Chronicle | None = None,
+    ) -> None:
+        self.view = view
+        self.several = len(view.directions) > 1
+        self._driver = driver
+        self._focus = focus
+        self._chronicle = chronicle or Chronicle(view.settings)
+
+    @cached_property
+    def chronicle(self) -> Chronicle:
+        start = self._chronicle.position
+        with self._driver._log_lock:
+            rows = self._driver.log.read(start)[: self.view.position - start]
+        self._chronicle.extend(codec.decode(body) for _, body in rows)
+        return self._chronicle
+
+    @cached_property
+    def scheduler(self) -> Scheduler | None:
+        return self._driver.plugins.scheduler_if_known(self.view.settings.scheduler)
+
+    @cached_property
+    def leaders(self) -> list[TrialView]:
+        """The winner, or with several objectives the Pareto front."""
+        if self._focus:
+            return [self._focus]
+        if self.several:
+            return [self.view.trials[number] for number in self.view.leaders]
+        return [best] if (best := results.best(self.view)) else []
+
+    @property
+    def leaders_name(self) -> str:
+        if self._focus:
+            return f"trial {self._focus.number}"
+        return "Pareto front" if self.several else "winner"
+
+    @cached_property
+    def lineages(self) -> list[list[TrialView]]:
+        leaders = spread(self.leaders, _MOST_LINEAGES)
+        return [results.lineage(self.view, leader) for leader in leaders]
+
+    @property
+    def lineages_name(self) -> str:
+        return f"{self.leaders_name}'s lineage" if self.view.forks else self.leaders_name
+
+    @cached_property
+    def leading(self) -> dict[int, float]:
+        """Each trial on a leader's lineage, and the step up to which it is."""
+        until: dict[int, float] = {}
+        for line in self.lineages:
+            forks = [child.origin.parent_step for child in line if child.origin]
+            for trial, step in zip(line, [*forks, math.inf], strict=True):
+                until[trial.number] = max(until.get(trial.number, step), step)
+        return until
+
+    @cached_property
+    def scores(self) -> dict[int, tuple[float, ...]]:
+        scores = ((trial.number, self.view.score(trial)) for trial in self.view.trials)
+        return {number: score for number, score in scores if score}
+
+    def ranked(self, objective_index: int = 0) -> list[TrialView]:
+        """The trials that have a score, best first: complete ones, then those furthest on."""
+        direction = self.view.directions[objective_index]
+
+        def key(trial: TrialView) -> tuple[object, ...]:
+            behind = -math.inf if trial.state is TrialState.COMPLETE else -self.reached(trial)
+            is_nan, loss = rank_key(self.scores[trial.number][objective_index], direction)
+            return (is_nan, behind, loss)
+
+        return sorted((self.view.trials[number] for number in self.scores), key=key)
+
+    def reached(self, trial: TrialView) -> int:
+        """How far along it is: its last step, or how many instances it has reported."""
+        if not self.view.settings.ordered:
+            return len(trial.curve)
+        return trial.start_step if trial.last_step is None else trial.last_step
+
+    @cached_property
+    def param_names(self) -> list[str]:
+        return list(dict.fromkeys(name for trial in self.view.trials for name in trial.params))
+
+    def sample(self, trials: Iterable[TrialView], most: int) -> set[int]:
+        """Which to draw. Every leading one is, even if they are more than `most`."""
+        numbers = self.in_order_of_interest(trials, most)
+        return {*numbers[:most], *self.leading.keys() & numbers}
+
+    def in_order_of_interest(self, trials: Iterable[TrialView], room: int) -> list[int]:
+        """The leading ones, some running ones, the best, and then a fair share of the rest."""
+        running = list(self.view.by_state[TrialState.RUNNING])[: room // 4]
+        best = [trial.number for trial in self._best_first[: room // 10]]
+        first = {*self.leading, *running, *best}
+        # A fixed shuffle, so that a live page keeps drawing the same ones.
+        return sorted(
+            (trial.number for trial in trials),
+            key=lambda number: (number not in first, number * 2654435761 % 2**32),
+        )
+
+    @cached_property
+    def marks(self) -> list[int]:
+        """The scheduler's rungs or boundaries, unless it may act at any step."""
+        view = self.view
+        if not view.settings.ordered:
+            return []
+        last = view.horizon or max(map(self.reached, view.trials), default=0) + 1
+        if self.scheduler:
+            asked = view.trials[:_TRIALS_ASKED]
+            steps = {step for trial in asked for step in self._decision_steps(trial, last)}
+        else:
+            steps = {trial.origin.parent_step for trial in view.trials if trial.origin}
+            steps |= set(map(self.reached, view.by_state[TrialState.PRUNED].values()))
+        return sorted(steps) if len(steps) <= _MOST_MARKS else []
+
+    @cached_property
+    def _best_first(self) -> list[TrialView]:
+        return self.ranked()
+
+    def _decision_steps(self, trial: TrialView, last: int) -> list[int]:
+        assert self.scheduler is not None
+        steps = [0]
+        while (step := self.scheduler.next_decision_step(self.view, trial, steps[-1])) is not None:
+            if step >= last:
+                break
+            steps.append(step)
+            if len(steps) > _MOST_MARKS or (len(steps) > 3 and step - steps[-3] <= 2):
+                return []
+        return steps[1:]
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """At most `most` items, evenly spaced, with the first and the last."""
+    if len(items) <= most:
+        return list(items)
+    return [items[place * (len(items) - 1) // (most - 1)] for place in range(most)]

@@ -1,0 +1,45 @@
+"""A chart as one Plotly figure, for use away from the page."""
+
+import math
+
+from plotly.graph_objects import Figure
+from plotly.subplots import make_subplots
+
+from forktune.report.drawing import Chart, Json
+
+_COLUMNS = 3
+_ROOM_FOR_KEY_AND_NOTES = 90
+
+
+def as_figure(chart: Chart) -> Figure:
+    first, *more = chart.panels
+    figure = _grid(chart.panels) if more else Figure(_visible(first), first["layout"])
+    figure.update_layout(
+        template="plotly_white",
+        hovermode="closest",
+        height=(figure.layout.height or 380) + _ROOM_FOR_KEY_AND_NOTES,
+        margin={"t": 30 + 18 * len(chart.notes), "l": 60, "r": 40, "b": 50},
+        title={"text": "<br>".join(chart.notes), "font": {"size": 12}, "x": 0.01},
+    )
+    return figure.update_xaxes(zeroline=False).update_yaxes(zeroline=False)
+
+
+def _grid(panels: list[Json]) -> Figure:
+    columns = min(len(panels), _COLUMNS)
+    rows = math.ceil(len(panels) / columns)
+    figure = make_subplots(rows, columns, horizontal_spacing=0.09, vertical_spacing=0.28 / rows)
+    keyed: set[str] = set()
+    for place, panel in enumerate(panels):
+        row, column = (index + 1 for index in divmod(place, columns))
+        for trace in _visible(panel):
+            name = trace.get("name", "")
+            once = {"showlegend": trace["showlegend"] and name not in keyed, "uid": None}
+            figure.add_trace(trace | once, row, column)
+            keyed.add(name)
+        figure.update_xaxes(panel["layout"]["xaxis"], row=row, col=column)
+        figure.update_yaxes(panel["layout"]["yaxis"], row=row, col=column)
+    return figure.update_layout(height=290 * rows)
+
+
+def _visible(panel: Json) -> list[Json]:
+    return [trace for trace in panel["data"] if trace.get("visible", True)]

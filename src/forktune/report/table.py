@@ -1,0 +1,79 @@
+"""The table of trials, each with its story."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from forktune.analysis.explain import story
+from forktune.core.records import TrialView
+from forktune.core.states import TrialState
+from forktune.core.wording import printable, show
+from forktune.report.drawing import LOOKS, Json
+from forktune.report.scene import Scene
+
+_MOST_PARAMETERS = 60
+_MOST_ATTRIBUTES = 12
+_LONGEST_CELL = 2_000
+# The largest integer that JavaScript holds exactly.
+_SAFE_INTEGER = 2**53
+# A program's log lies beside the database, whose place is no business of a page's readers.
+_LOG_FOLDER = re.compile(r"(?<=Log: )/.*/")
+
+
+def table(scene: Scene) -> Json:
+    view = scene.view
+    params = scene.param_names[:_MOST_PARAMETERS]
+    attrs = list(dict.fromkeys(name for trial in view.trials for name in trial.attrs))
+    attrs = attrs[:_MOST_ATTRIBUTES]
+    values = [f"objective {index}" for index in range(len(view.directions))]
+    columns = [
+        *_columns("trial", ["trial"]),
+        *_columns("state", ["state"]),
+        *_columns("value", values if scene.several else ["value"]),
+        *_columns("step", [view.unit]),
+        *_columns("parent", ["parent"] if view.forks else []),
+        *_columns("parameter", params),
+        *_columns("attribute", attrs),
+    ]
+    leaders = [trial.number for trial in scene.leaders]
+    return {
+        "columns": columns,
+        "rows": [_row(scene, trial, params, attrs) for trial in view.trials],
+        "order": list(dict.fromkeys([*leaders, *(trial.number for trial in scene.ranked())])),
+        "leaders": leaders,
+        "looks": {state.value: look._asdict() for state, look in LOOKS.items()},
+    }
+
+
+def _columns(kind: str, names: Sequence[str]) -> list[Json]:
+    return [{"name": printable(name), "kind": kind} for name in names]
+
+
+def _row(scene: Scene, trial: TrialView, params: Sequence[str], attrs: Sequence[str]) -> Json:
+    view, best = scene.view, next(iter(scene.leaders), None)
+    score = scene.scores.get(trial.number)
+    cells: list[object] = [trial.number, trial.state.value]
+    cells += map(_cell, score) if score else [None] * len(view.directions)
+    cells.append(None if trial.last_step is None else scene.reached(trial))
+    cells += [trial.parent] if view.forks else []
+    cells += (_cell(trial.params[name]) if name in trial.params else None for name in params)
+    cells += (_cell(trial.attrs[name]) if name in trial.attrs else None for name in attrs)
+    turns = scene.chronicle.turns[trial.number]
+    told = story(view, turns, trial, lambda checkpoint: checkpoint.ref, best)
+    row: Json = {"cells": cells, "story": _LOG_FOLDER.sub("", told)}
+    if trial.origin:
+        row["fork"] = {"parent": trial.origin.parent, "step": trial.origin.parent_step}
+    if trial.state is TrialState.FAILED and "\n" in (reason := trial.reason or ""):
+        row["traceback"] = "\n".join(map(printable, _LOG_FOLDER.sub("", reason).split("\n")))
+    return row
+
+
+def _cell(value: Any) -> float | str:
+    """A number where JSON and JavaScript can hold it, and otherwise text."""
+    if type(value) is float and math.isfinite(value):
+        return value
+    if type(value) is int and abs(value) <= _SAFE_INTEGER:
+        return value
+    text = show(value)
+    return printable(text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…")
