@@ -127,7 +127,9 @@ def test_verify_catches_a_stop_that_the_scheduler_would_not_make():
 @pytest.mark.parametrize("sync", [False, True])
 @pytest.mark.parametrize("old", ['"mutation":{"lr":0.', '"parent_step":'])
 def test_verify_catches_a_changed_fork(sync, old):
-    with ft.Study("s", horizon=6, scheduler=ft.Pbt(2, sync=sync)) as study:
+    with ft.Study(
+        "s", horizon=6, scheduler=ft.Pbt(2, sync=sync), sampler=ft.RandomSampler()
+    ) as study:
         run(study, climb, trials=10)
         assert study.verify() > len(children(study)) > 0
     edit_log(old, old + "1")
@@ -153,7 +155,7 @@ def test_verify_ignores_wording():
 # A donor that trained under another scheduler may have saved nothing at the boundary.
 @pytest.mark.filterwarnings("ignore:.*has no checkpoint at")
 def test_verify_follows_changes_of_scheduler_horizon_and_limits_on_many_workers():
-    ft.Study("s", horizon=9)
+    ft.Study("s", horizon=9, sampler=ft.RandomSampler())
     for trials, scheduler, limits in [
         (10, ft.Pbt(2, bottom_fraction=0.5), {"max_forks": 2}),
         (20, ft.AshaPruner(), {}),
@@ -174,7 +176,8 @@ def test_a_users_scheduler_must_be_passed_to_be_verified():
         def on_report(self, study, trial, step, values):
             return ft.Prune(f"Above {self.bar}.") if values[0] > self.bar else ft.Continue()
 
-    run(ft.Study("s", horizon=4, scheduler=Threshold()), climb, trials=5)
+    study = ft.Study("s", horizon=4, scheduler=Threshold(), sampler=ft.RandomSampler())
+    run(study, climb, trials=5)
     assert "Pruned at step 2: Above 1.0." in cli("explain", "forktune.db", 0).stdout
     assert "pass it again" in cli("verify", "forktune.db").stderr
     assert ft.load("s").verify(Threshold()) > 0

@@ -77,7 +77,7 @@ def test_a_live_run_appears_and_the_reader_keeps_their_place(browser, dashboard)
     tab.click("curves", 5, 9.75)
     expect(page.locator("#story.selected h2")).to_have_text("Trial 1")
     tab.drag("curves", (2, 10.4), (8, 8.2))
-    expect(page.get_by_role("button", name="Reset zoom")).to_be_visible()
+    expect(page.get_by_role("button", name="Reset view")).to_be_visible()
     zoomed = [tab.layout("curves")[axis]["range"] for axis in ("xaxis", "yaxis")]
     assert zoomed == [pytest.approx([2, 8], abs=0.1), pytest.approx([8.2, 10.4], abs=0.1)]
     page.locator("#trials tr[data-trial='1']").focus()
@@ -88,7 +88,7 @@ def test_a_live_run_appears_and_the_reader_keeps_their_place(browser, dashboard)
     assert (15, 7.25) in highlighted(tab.traces("curves"))
     assert tab.texts("#story .lines p")[0] == "Trial 1 is running, with 7.25."
     assert (tab.texts("tr:focus td")[0], page.evaluate("scrollY")) == ("1", scrolled)
-    page.get_by_role("button", name="Reset zoom").click()
+    page.get_by_role("button", name="Reset view").click()
     assert tab.layout("curves")["xaxis"]["range"][1] >= 15
 
     assert tab.errors == []

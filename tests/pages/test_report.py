@@ -223,6 +223,17 @@ def test_slices_parallel_coordinates_and_importance_hold_the_trials(opened):
     assert tab.texts("#importance .bartext") == [f"{share:.0%}" for share in shares.values()]
 
 
+def test_a_drag_along_a_parallel_axis_keeps_the_trials_that_pass_there(opened):
+    _, tab = opened("asha")
+    every = points(*tab.traces("parallel").values())
+    tab.drag("parallel", (2.9, 1.05), (3.1, 0.8))
+    tab.page.get_by_role("button", name="Reset view").wait_for()
+    kept = points(*tab.traces("parallel").values())
+    assert kept == {number: line for number, line in every.items() if line[3] == (3, 1)} != {}
+    tab.page.get_by_role("button", name="Reset view").click()
+    assert points(*tab.traces("parallel").values()) == every != kept
+
+
 def test_the_pareto_front_is_starred_and_each_objective_can_be_chosen(opened):
     study, tab = opened("two_objectives")
     front = {trial.number: [trial.values] for trial in study.pareto_front}
@@ -244,6 +255,7 @@ def test_a_trial_picked_in_one_view_is_selected_in_all(opened):
     assert highlighted(tab.traces("slices")) == {(worst.params["lr"], worst.value)}
     for view in ("tree", "schedule", "parallel", "progress", "timeline"):
         traces = tab.traces(view)
+        traces.pop("grips", None)
         own = points(*(trace for trace in traces.values() if "customdata" in trace))
         assert highlighted(traces) == set(own[worst.number])
     tab.page.keyboard.press("Escape")
@@ -254,7 +266,7 @@ def test_a_selected_fork_is_traced_back_through_its_ancestors(opened):
     study, tab = opened("pbt")
     last = study.trials[-1]
     row = points(*of_kind(tab.traces("tree"), "-lines"))[last.number][-1][1]
-    tab.click("tree", 24, row)
+    tab.click("tree", (last.start_step + 24) / 2, row)
     expect(tab.page.locator("#story.selected h2")).to_have_text(f"Trial {last.number}")
     line = study.lineage(last.number)
     assert highlighted(tab.traces("curves")) == set(trained(line).items())

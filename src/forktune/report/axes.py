@@ -14,7 +14,7 @@ from forktune.report.scene import Scene, spread
 from forktune.ui.text import short
 
 # The ratio of a high value to the lowest, above which a loss is easier to read on a log axis.
-_SPREAD_FOR_LOG = 20
+_SPREAD_FOR_LOG = 12
 # How far beyond nine tenths of the values, in widths of those, an outlier begins.
 _FENCE = 3
 _MARGIN = 0.06
@@ -42,7 +42,8 @@ class ValueAxis:
         if not worst_last:
             return cls(title, False, 0, 0, 0, not_finite)
         best, usual = worst_last[0], worst_last[(len(worst_last) - 1) * 9 // 10]
-        log = direction == "minimize" and 0 < best * _SPREAD_FOR_LOG < usual
+        high = worst_last[(len(worst_last) - 1) * 49 // 50]
+        log = direction == "minimize" and 0 < best * _SPREAD_FOR_LOG < high
 
         def distance(value: float) -> float:
             return math.log(value) - math.log(best) if log else abs(value - best)
@@ -147,9 +148,10 @@ def _scale(low: float, high: float, log: bool) -> Json:
         return {"type": "linear"}
     # Left to itself, Plotly labels every digit of every decade, one over another.
     decades = abs(math.log10(high) - math.log10(low))
+    axis = {"type": "log", "tickformat": "~g"}
     if decades < 0.8:
-        return {"type": "log", "nticks": 5}
-    return {"type": "log", "dtick": "D2" if decades < 2.1 else math.ceil(decades / 5)}
+        return axis | {"nticks": 5}
+    return axis | {"dtick": "D2" if decades < 2.1 else math.ceil(decades / 5)}
 
 
 def _share(value: float, low: float, high: float) -> float:

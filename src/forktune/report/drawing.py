@@ -78,6 +78,20 @@ class Layer:
         return {"x": self._x, "y": self._y, "customdata": self._trials} | hover | self._style
 
 
+class Grips(Layer):
+    """Unseen points along level lines, since Plotly lets the mouse pick only points."""
+
+    def __init__(self, spacing: float) -> None:
+        super().__init__("grips", "lines", line={"width": 0})
+        self._spacing = spacing or 1
+
+    def along(self, trial: int, start: int, end: int, y: float, hover: str) -> None:
+        parts = max(round((end - start) / self._spacing), 1)
+        xs = [coarse(start + (end - start) * (part + 0.5) / parts) for part in range(parts)]
+        if end > start:
+            self.add(trial, xs, [y] * parts, hover)
+
+
 def markers(name: str, look: Look, size: int = 7, **style: Any) -> Layer:
     marker = {"color": look.colour, "symbol": look.symbol, "size": size, "opacity": 0.9}
     if look.symbol.endswith("open"):

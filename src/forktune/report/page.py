@@ -23,6 +23,7 @@ from forktune.runtime.driver import Driver
 _SCRIPTS = (
     "elements.js",
     "selection.js",
+    "brushes.js",
     "plot.js",
     "views.js",
     "filter.js",

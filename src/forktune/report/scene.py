@@ -111,6 +111,10 @@ class Scene:
         return trial.start_step if trial.last_step is None else trial.last_step
 
     @cached_property
+    def furthest(self) -> int:
+        return max(map(self.reached, self.view.trials), default=0)
+
+    @cached_property
     def param_names(self) -> list[str]:
         return list(dict.fromkeys(name for trial in self.view.trials for name in trial.params))
 
@@ -136,7 +140,7 @@ class Scene:
         view = self.view
         if not view.settings.ordered:
             return []
-        last = view.horizon or max(map(self.reached, view.trials), default=0) + 1
+        last = view.horizon or self.furthest + 1
         if self.scheduler:
             asked = view.trials[:_TRIALS_ASKED]
             steps = {step for trial in asked for step in self._decision_steps(trial, last)}

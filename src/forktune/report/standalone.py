@@ -21,7 +21,8 @@ def as_figure(chart: Chart) -> Figure:
         margin={"t": 30 + 18 * len(chart.notes), "l": 60, "r": 40, "b": 50},
         title={"text": "<br>".join(chart.notes), "font": {"size": 12}, "x": 0.01},
     )
-    return figure.update_xaxes(zeroline=False).update_yaxes(zeroline=False)
+    axis = {"zeroline": False, "exponentformat": "e"}
+    return figure.update_xaxes(axis).update_yaxes(axis, ticklabelstandoff=4)
 
 
 def _grid(panels: list[Json]) -> Figure:

@@ -147,7 +147,10 @@ class Summary:
     def _endings(self) -> Html | None:
         blocks = []
         if stops := tally.stops(self._scene):
-            blocks.append(_block("stops", "Why the others stopped", self._groups(stops)))
+            last = max(stops, key=lambda group: len(group.trials)).trials[-1]
+            reason = _clipped(last.reason or "")
+            example = tag("p.example", "For example, trial ", self._trial(last), f": {reason}")
+            blocks.append(_block("stops", "Why the others stopped", self._groups(stops), example))
         if failures := tally.failures(self._scene):
             rest = sum(len(group.trials) for group in failures[_MOST_CAUSES:])
             more = tag("p", f"And {rest:,} of other causes.") if rest else None
@@ -159,8 +162,9 @@ class Summary:
         return tag("ul.groups", map(self._group, groups))
 
     def _group(self, group: tally.Group) -> Html:
-        named = [[self._trial(trial), " "] for trial in group.trials[:_MOST_TRIALS_NAMED]]
-        more = "…" * (len(group.trials) > len(named))
+        first, *others = map(self._trial, group.trials[:_MOST_TRIALS_NAMED])
+        named = [first, *([", ", other] for other in others)]
+        more = ", …" * (len(group.trials) > len(named))
         return tag(
             "li",
             tag("span.size", _glyph(group.state), f"{len(group.trials):,}"),

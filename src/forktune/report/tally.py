@@ -25,7 +25,7 @@ class Group:
 def steps_saved(scene: Scene) -> int:
     """What pruned and paused trials left untrained, less what forks took on in their place."""
     view = scene.view
-    full = view.horizon or max(map(scene.reached, view.trials), default=0)
+    full = view.horizon or scene.furthest
     left = sum(max(full - scene.reached(trial), 0) for trial in _cut_short(scene))
     taken_on = sum(full - trial.start_step for trial in view.trials if trial.origin)
     return max(left - taken_on, 0) * view.settings.replicates

@@ -106,7 +106,7 @@ def _of_parameters(scene: Scene, importances: Importances) -> Iterator[View]:
     charts = _charts({name: partial(slices, scene, names, i) for name, i in objectives.items()})
     yield View("slices", "Slices", caption + some, charts, scalable=True)
 
-    caption = "Each line is a trial, from its parameters to its value."
+    caption = "Each line is a trial. Drag along an axis to keep only those that pass there."
     charts = _charts({"": partial(parallel, scene, names, 0)}) if len(names) > 1 else {}
     yield View("parallel", "Parallel coordinates", caption + some, charts)
 

@@ -36,9 +36,14 @@ function fill(parent, source, make) {
   if (filledFrom.get(parent) === signature) return;
   filledFrom.set(parent, signature);
   const focused = [...parent.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
-  const scrolled = [...parent.querySelectorAll(".scroll")].map((box) => [box.scrollLeft, box.scrollTop]);
+  const scrolled = [...parent.querySelectorAll(".scroll")].map((box) => [
+    box.scrollLeft,
+    box.scrollTop,
+  ]);
   parent.replaceChildren(...make().flat().filter(Boolean));
-  parent.querySelectorAll(".scroll").forEach((box, place) => box.scrollTo(...(scrolled[place] ?? [0, 0])));
+  parent
+    .querySelectorAll(".scroll")
+    .forEach((box, place) => box.scrollTo(...(scrolled[place] ?? [0, 0])));
   parent.querySelectorAll(FOCUSABLE)[focused]?.focus({ preventScroll: true });
 }
 

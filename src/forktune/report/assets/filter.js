@@ -6,7 +6,11 @@ const COMPARISONS = {
   "<": (cell, bound) => cell < bound,
   ">": (cell, bound) => cell > bound,
 };
-const SPELT_OUT = new Map([["inf", Infinity], ["-inf", -Infinity], ["nan", NaN]]);
+const SPELT_OUT = new Map([
+  ["inf", Infinity],
+  ["-inf", -Infinity],
+  ["nan", NaN],
+]);
 
 /** NaN and the infinities come as text, since JSON has no other way. */
 const asNumber = (cell) => SPELT_OUT.get(cell) ?? cell;
@@ -24,7 +28,8 @@ function parseFilter(query, columns) {
     const pattern = new RegExp(`(?:^|\\s)${name}\\s*(<=|>=|!=|==?|<|>)\\s*(\\S*)`, "g");
     rest = rest.replace(pattern, (_, sign, operand) => {
       if (!operand) return " ";
-      if (sign in COMPARISONS && Number.isNaN(Number(operand))) fault = `${operand} is not a number.`;
+      if (sign in COMPARISONS && Number.isNaN(Number(operand)))
+        fault = `${operand} is not a number.`;
       tests.push((row) => compare(row.cells[index], sign, operand, digitsOf(columns[index])));
       return " ";
     });
@@ -46,7 +51,9 @@ function compare(cell, sign, operand, digits) {
 }
 
 function searchable(row) {
-  return [...row.cells.map((cell) => shown(cell, 6)), row.story, row.traceback].join("\n").toLowerCase();
+  return [...row.cells.map((cell) => shown(cell, 6)), row.story, row.traceback]
+    .join("\n")
+    .toLowerCase();
 }
 
 const digitsOf = (column) => (column.kind === "value" ? 6 : 4);

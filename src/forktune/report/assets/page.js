@@ -23,7 +23,9 @@ function show(data) {
   byId("setup").textContent = data.setup;
   byId("empty").hidden = data.table.rows.length > 0;
   // The only markup that comes as data. markup.py has escaped the users' text in it.
-  fill(byId("summary"), data.summary, () => [document.createRange().createContextualFragment(data.summary)]);
+  fill(byId("summary"), data.summary, () => [
+    document.createRange().createContextualFragment(data.summary),
+  ]);
   showViews();
   table.show();
   showSelected();
@@ -73,7 +75,9 @@ async function start() {
   const prefersDark = matchMedia("(prefers-color-scheme: dark)");
   setDark(prefersDark.matches);
   prefersDark.addEventListener("change", () => setDark(prefersDark.matches));
-  byId("theme").addEventListener("click", () => setDark(document.documentElement.dataset.theme !== "dark"));
+  byId("theme").addEventListener("click", () =>
+    setDark(document.documentElement.dataset.theme !== "dark"),
+  );
   show(await embeddedData());
   Plot.holdWhileDragging(byId("views"));
   document.addEventListener("click", (event) => {

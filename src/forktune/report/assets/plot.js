@@ -6,7 +6,6 @@ const PLOTLY_OPTIONS = {
   doubleClick: false,
   showTips: false,
   showAxisRangeEntryBoxes: false,
-  modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]],
 };
 
 class Plot {
@@ -18,6 +17,7 @@ class Plot {
     this.view = view;
     this.node = element("div", { class: "plot", role: "img" });
     this.zoom = {};
+    this.brushes = new Brushes();
     this.resizes = new ResizeObserver(() => this.node.clientWidth !== this.width && this.redraw());
     this.resizes.observe(this.node);
     Plot.all.add(this);
@@ -29,6 +29,15 @@ class Plot {
     this.node.style.minWidth = `${figure.layout.meta?.least_width ?? 0}px`;
     this.node.setAttribute("aria-label", label);
     this.redraw();
+  }
+
+  get narrowed() {
+    return Object.keys(this.zoom).length > 0 || this.brushes.size > 0;
+  }
+
+  reset() {
+    this.zoom = {};
+    this.brushes.clear();
   }
 
   remove() {
@@ -86,12 +95,17 @@ class Plot {
     const colour = (name) => styles.getPropertyValue(`--${name}`).trim();
     const { data } = this.figure;
     const traces = [
-      ...data.filter((trace) => trace.visible !== false && !this.view.hidden.has(trace.legendgroup)),
+      ...data
+        .filter((trace) => trace.visible !== false && !this.view.hidden.has(trace.legendgroup))
+        .map((trace) => this.brushes.applyTo(trace)),
       ...highlights(data, this.view.data.along_steps, colour("ink")),
     ];
     this.staleSince = undefined;
     this.width = this.node.clientWidth;
-    await Plotly.react(this.node, traces, this.#layout(colour, styles.fontFamily), PLOTLY_OPTIONS);
+    const layout = this.#layout(colour, styles.fontFamily);
+    const tools = layout.meta?.brushed ? ["select2d"] : ["zoom2d", "pan2d", "autoScale2d"];
+    const options = { ...PLOTLY_OPTIONS, modeBarButtons: [[...tools, "toImage"]] };
+    await Plotly.react(this.node, traces, layout, options);
     if (first && Plot.all.has(this)) this.#listen();
     if (this.staleSince === undefined) this.node.removeAttribute("aria-busy");
   }
@@ -103,8 +117,10 @@ class Plot {
       Object.assign(layout.yaxis, { type, range: undefined, ...freeTicks(type) });
     }
     for (const axis of AXES) Object.assign(layout[axis], this.zoom[axis]);
+    layout.shapes = [...(layout.shapes ?? []), ...this.brushes.shapes(colour("link"))];
+    const tool = layout.meta?.brushed ? "select" : "zoom";
     // On a touch screen a drag must scroll the page, until a tool is chosen.
-    const dragmode = this.dragmode ?? (matchMedia("(pointer: coarse)").matches ? false : "zoom");
+    const dragmode = this.dragmode ?? (matchMedia("(pointer: coarse)").matches ? false : tool);
     const size = { width: this.width, height: this.node.clientHeight };
     return { ...layout, ...size, dragmode, template: template(colour, family) };
   }
@@ -113,7 +129,12 @@ class Plot {
     this.node.on("plotly_click", ({ points: [point] }) => {
       if (Number.isInteger(point?.customdata)) select(point.customdata);
     });
-    this.node.on("plotly_doubleclick", () => this.view.resetZoom());
+    this.node.on("plotly_doubleclick", () => this.view.resetPlots());
+    this.node.on("plotly_selected", (box) => {
+      if (!box?.range) return;
+      this.brushes.add(box.range);
+      this.view.show();
+    });
     this.node.on("plotly_relayout", (change) => {
       this.dragmode = change.dragmode ?? this.dragmode;
       for (const axis of AXES) {

@@ -18,7 +18,7 @@ function highlights(traces, alongSteps, ink) {
   const own = new Map([[state.selected, Infinity]]);
   const line = alongSteps ? ancestry(state.selected) : own;
   return traces.flatMap((trace) => {
-    if (!trace.customdata) return [];
+    if (!trace.customdata || trace.uid === "grips") return [];
     const points = pointsOf(trace, trace.mode === "lines" ? line : own);
     if (!points.x.length) return [];
     const common = { uid: `selected-${trace.uid}`, name: "selected", hoverinfo: "skip" };
@@ -33,7 +33,8 @@ function pointsOf(trace, until) {
     if (!until.has(number)) return;
     const [x, y, limit] = [trace.x[i], trace.y[i], until.get(number)];
     // A level stretch that passes the fork is cut there.
-    const cut = trace.customdata[i - 1] === number && trace.x[i - 1] < limit && trace.y[i - 1] === y;
+    const cut =
+      trace.customdata[i - 1] === number && trace.x[i - 1] < limit && trace.y[i - 1] === y;
     if (x <= limit || cut) add(Math.min(x, limit), y);
     points.base?.push(trace.base[i]);
     if (trace.customdata[i + 1] === null) add(null, null);

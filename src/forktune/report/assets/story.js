@@ -19,7 +19,11 @@ function storyOf(number) {
   const chain = line.flatMap((each, place) => [place ? " → " : "", trialButton(each)]);
   return [
     element("div", { class: "card-head" }, element("h2", {}, `Trial ${number}`), picked && clear),
-    element("div", { class: "lines" }, row.story.split("\n").map((text) => element("p", {}, text))),
+    element(
+      "div",
+      { class: "lines" },
+      row.story.split("\n").map((text) => element("p", {}, text)),
+    ),
     row.traceback && [element("h3", {}, "The failure in full"), element("pre", {}, row.traceback)],
     row.fork && [element("h3", {}, "Lineage"), element("div", {}, chain)],
     pairs("Parameters", "parameter", row),
@@ -34,5 +38,10 @@ function pairs(title, kind, row) {
     if (column.kind !== kind || cell === null) return [];
     return [element("tr", {}, element("th", {}, column.name), element("td", {}, shown(cell, 17)))];
   });
-  return listed.length > 0 && [element("h3", {}, title), element("table", {}, element("tbody", {}, listed))];
+  return (
+    listed.length > 0 && [
+      element("h3", {}, title),
+      element("table", {}, element("tbody", {}, listed)),
+    ]
+  );
 }

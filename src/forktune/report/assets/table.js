@@ -1,7 +1,14 @@
 // The table of trials: sorted, filtered, a page at a time.
 
 const PAGE_ROWS = 25;
-const ROW_KEYS = { ArrowUp: -1, ArrowDown: 1, PageUp: -PAGE_ROWS, PageDown: PAGE_ROWS, Home: -Infinity, End: Infinity };
+const ROW_KEYS = {
+  ArrowUp: -1,
+  ArrowDown: 1,
+  PageUp: -PAGE_ROWS,
+  PageDown: PAGE_ROWS,
+  Home: -Infinity,
+  End: Infinity,
+};
 const collator = new Intl.Collator("en", { numeric: true });
 
 class Table {
@@ -72,7 +79,11 @@ class Table {
       (_, index) => index > 0 && rows.some((row) => typeof row.cells[index] === "number"),
     );
     fill(this.head, [columns, numeric, this.sort], () => [
-      element("tr", {}, columns.map((column, index) => this.#heading(column, numeric[index]))),
+      element(
+        "tr",
+        {},
+        columns.map((column, index) => this.#heading(column, numeric[index])),
+      ),
     ]);
     const stop = numbers.includes(this.cursor) ? this.cursor : numbers[0];
     const focused = this.body.contains(document.activeElement);
@@ -84,16 +95,29 @@ class Table {
   #heading(column, numeric) {
     const sign = sameColumn(column, this.sort?.column) ? this.sort.sign : 0;
     const sorted = { 1: "ascending", "-1": "descending" }[sign];
-    const button = element("button", { click: () => this.#sortBy(column), title: column.name }, column.name);
-    return element("th", { scope: "col", class: numeric ? "number" : null, "aria-sort": sorted }, button);
+    const button = element(
+      "button",
+      { click: () => this.#sortBy(column), title: column.name },
+      column.name,
+    );
+    return element(
+      "th",
+      { scope: "col", class: numeric ? "number" : null, "aria-sort": sorted },
+      button,
+    );
   }
 
   #row(number, numeric, stop) {
     const { columns, rows, leaders, looks } = state.data.table;
     const cells = rows[number].cells.map((cell, index) =>
-      element("td", { class: numeric[index] ? "number" : null }, shown(cell, digitsOf(columns[index]))),
+      element(
+        "td",
+        { class: numeric[index] ? "number" : null },
+        shown(cell, digitsOf(columns[index])),
+      ),
     );
-    if (leaders.includes(number)) cells[0].append(element("span", { class: "star", title: "best" }, " ★"));
+    if (leaders.includes(number))
+      cells[0].append(element("span", { class: "star", title: "best" }, " ★"));
     cells[1].prepend(glyph(looks[rows[number].cells[1]]));
     const attributes = {
       "data-trial": number,
@@ -107,7 +131,10 @@ class Table {
     const [listed, all] = [this.listed.length, state.data.table.rows.length];
     const say = (number) => number.toLocaleString("en");
     const range = `${say(first + 1)}–${say(first + count)} of ${say(listed)}`;
-    const text = range + (listed < all ? ` that match, among ${say(all)}` : "") + (this.sort ? "" : ", best first");
+    const text =
+      range +
+      (listed < all ? ` that match, among ${say(all)}` : "") +
+      (this.sort ? "" : ", best first");
     const status = fault ?? (count ? text : "No trial matches.");
     fill(byId("matches"), status, () => [status]);
     byId("previous").disabled = first === 0;
@@ -134,7 +161,8 @@ const sameColumn = (one, other) => one.name === other?.name && one.kind === othe
 
 /** Numbers go before text, and blanks and NaN last, whichever way the column is sorted. */
 function inOrder(one, other, sign) {
-  const group = (cell) => (cell === null ? 3 : Number.isNaN(cell) ? 2 : typeof cell === "string" ? 1 : 0);
+  const group = (cell) =>
+    cell === null ? 3 : Number.isNaN(cell) ? 2 : typeof cell === "string" ? 1 : 0;
   if (group(one) !== group(other) || group(one) > 1) return group(one) - group(other);
   return sign * (group(one) ? collator.compare(one, other) : (one > other) - (one < other));
 }

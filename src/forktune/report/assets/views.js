@@ -5,7 +5,7 @@ class View {
     this.plots = [];
     this.hidden = new Set();
     const control = (text, click) => element("button", { class: "control", click }, text);
-    this.reset = control("Reset zoom", () => this.resetZoom());
+    this.reset = control("Reset view", () => this.resetPlots());
     this.log = control("Log scale", () => this.#rescale(this.#isLog() ? "linear" : "log"));
     this.choice = element("select", {
       class: "control",
@@ -49,15 +49,19 @@ class View {
 
   showControls() {
     const names = Object.keys(this.data.charts);
-    fillOptions(this.choice, names.map((name) => [name, name]), this.chosen);
+    fillOptions(
+      this.choice,
+      names.map((name) => [name, name]),
+      this.chosen,
+    );
     this.choice.hidden = names.length < 2;
-    this.reset.hidden = !this.plots.some((plot) => Object.keys(plot.zoom).length);
+    this.reset.hidden = !this.plots.some((plot) => plot.narrowed);
     this.log.hidden = !(this.data.scalable && this.#isPositive());
     this.log.setAttribute("aria-pressed", this.#isLog());
   }
 
-  resetZoom() {
-    for (const plot of this.plots) plot.zoom = {};
+  resetPlots() {
+    for (const plot of this.plots) plot.reset();
     this.show();
   }
 

@@ -49,7 +49,7 @@ def parallel(scene: Scene, names: Sequence[str], objective_index: int) -> Chart:
         yaxis={"visible": False, "range": [-0.09 + _UNSET * any(unset), 1.09]},
         shapes=[{"type": "line", "x0": x, "x1": x, "y0": 0, "y1": 1, "line": line} for x in xs],
         annotations=list(_ticks(params, values, unset)),
-        meta={"least_width": _WIDTH_OF_AN_AXIS * len(xs)},
+        meta={"least_width": _WIDTH_OF_AN_AXIS * len(xs), "brushed": True},
     )
     return Chart([panel], drawing.thinning_note(scene, len(drawn), len(ranked)))
 

@@ -36,12 +36,15 @@ def _panel(scene: Scene, axis: ParamAxis, drawn: set[int]) -> Json:
     )
     key = drawing.keyed(scene.lineages_name, WINNER._replace(glyph="━"))
     lineage, undrawn = drawing.lines("lineage", WINNER.colour, 3.2, **key), drawing.undrawn("lines")
+    grips = drawing.Grips(scene.furthest / 10)
     for trial in scene.view.trials:
         if axis.name not in trial.params:
             continue
         xs, ys = _stair(scene, axis, trial, scene.reached(trial))
         if trial.number in drawn:
-            population.add(trial.number, xs, ys, _hover(trial, axis.name))
+            hover = _hover(trial, axis.name)
+            population.add(trial.number, xs, ys, hover)
+            grips.along(trial.number, xs[0], xs[-1], ys[-1], hover)
         else:
             undrawn.add(trial.number, xs, [drawing.coarse(y) for y in ys])
     for leader in (line[-1] for line in scene.lineages):
@@ -53,7 +56,7 @@ def _panel(scene: Scene, axis: ParamAxis, drawn: set[int]) -> Json:
                     trial.number, *_stair(scene, axis, trial, end), _hover(trial, axis.name)
                 )
     x_axis = drawing.titled(scene.view.unit, showgrid=False)
-    layers = [population, lineage, undrawn]
+    layers = [grips, population, lineage, undrawn]
     return drawing.figure(layers, xaxis=x_axis, yaxis=axis.layout(), height=250)
 
 

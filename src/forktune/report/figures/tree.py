@@ -30,6 +30,7 @@ def tree(scene: Scene) -> Chart:
     lineage = drawing.lines("lineage", WINNER.colour, 3.5, legendgroup=name, hoverinfo="skip")
     ends, stars = drawing.state_markers(), drawing.markers(name, WINNER, 14)
     forks, undrawn = drawing.markers("fork", FORK), drawing.undrawn("lines")
+    grips = drawing.Grips(scene.furthest / 24)
     for trial in view.trials:
         number, end = trial.number, scene.reached(trial)
         xs, ys = _branch(trial, rows, end)
@@ -39,6 +40,7 @@ def tree(scene: Scene) -> Chart:
         branches[trial.state].add(number, xs, ys)
         hover = drawing.trial_hover(scene, trial)
         ends[trial.state].add(number, [end], [rows[number]], hover)
+        grips.along(number, trial.start_step, end, rows[number], hover)
         if trial.origin:
             forks.add(number, [trial.start_step], [rows[number]], drawing.fork_hover(scene, trial))
         if (until := scene.leading.get(number)) is not None:
@@ -46,7 +48,7 @@ def tree(scene: Scene) -> Chart:
             if until == math.inf:
                 stars.add(number, [end], [rows[number]], hover)
     panel = drawing.figure(
-        [*branches.values(), lineage, *ends.values(), forks, stars, undrawn],
+        [grips, *branches.values(), lineage, *ends.values(), forks, stars, undrawn],
         xaxis=drawing.titled(view.unit, showgrid=False),
         yaxis={"visible": False, "range": [len(drawn) + 0.5, -1.5]},
         shapes=drawing.step_marks(scene),
@@ -103,7 +105,7 @@ def _labels(scene: Scene, rows: dict[int, float], drawn: set[int]) -> Json:
         "mode": "text",
         "x": [scene.reached(scene.view.trials[number]) for number in numbers],
         "y": [rows[number] for number in numbers],
-        "text": [f"   <b>{n}</b>" if n in scene.leading else f"   {n}" for n in numbers],
+        "text": [f"    <b>{n}</b>" if n in scene.leading else f"    {n}" for n in numbers],
         "textposition": "middle right",
         "textfont": {"size": 10},
         "cliponaxis": False,
