@@ -271,6 +271,7 @@ def test_a_state_of_another_kind_or_a_newer_version_is_refused(old, new, cause):
         run(study, power_law, budget=21)
     with closing(sqlite3.connect("forktune.db")) as connection, connection:
         connection.execute("UPDATE forktune_events SET body = replace(body, ?, ?)", (old, new))
+        connection.execute("UPDATE forktune_studies SET checksum = NULL")
     before = snapshot()
     with ft.load("s") as study, pytest.raises(ft.SchedulerError, match=cause):
         run(study, power_law, trials=9)

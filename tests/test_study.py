@@ -87,12 +87,6 @@ def test_bad_settings_create_nothing(settings, cause):
     assert snapshot() == {}
 
 
-def test_a_password_in_a_url_is_not_repeated():
-    with pytest.raises(ft.ForktuneError) as caught:
-        ft.Study("s", storage="postgresql://me:secret@localhost/db")
-    assert "secret" not in str(caught.value)
-
-
 def test_load_never_creates():
     with pytest.raises(ft.StorageError, match="no database at"):
         ft.load("s", "missing.db")

@@ -32,7 +32,9 @@ LONG_TRIALS = """
             sum(range(10**13))  # It holds the GIL, so no thread of this process can act.
         time.sleep(600)
 
-    ft.Study("s").run(objective, trials=4, workers=int(sys.argv[1]), executor=sys.argv[2])
+    ft.Study("s").run(
+        objective, trials=4, workers=int(sys.argv[1]), executor=sys.argv[2], preemption_grace=0.5
+    )
 """
 
 
@@ -87,7 +89,8 @@ def test_a_users_own_sigterm_handler_still_runs_and_fails_no_trial(launch):
         import forktune as ft
 
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
-        ft.Study("s").run(lambda _: (os.kill(os.getpid(), 15), time.sleep(600)), trials=2)
+        silent = lambda _: (os.kill(os.getpid(), 15), time.sleep(600))
+        ft.Study("s").run(silent, trials=2, preemption_grace=0.1)
     """)
     driver.communicate()
     assert (driver.returncode, states(ft.load("s"))) == (7, ["waiting"])

@@ -9,9 +9,9 @@ from typing import Any, NoReturn, Self
 from forktune.analysis.verify import verify
 from forktune.core import checks
 from forktune.core.engine.setup import require_an_end, settle_limits
-from forktune.core.errors import InvalidArgumentError
+from forktune.core.errors import InvalidArgumentError, NoResultError, VerificationError
 from forktune.core.requests import Enqueue
-from forktune.core.results import FrozenTrial
+from forktune.core.results import FrozenTrial, last_checkpoint
 from forktune.core.sampler import Sampler
 from forktune.core.scheduler import PopulationReportMode, Scheduler
 from forktune.core.settings import Limits
@@ -22,7 +22,7 @@ from forktune.runtime.executors import Executor
 from forktune.runtime.interrupts import orderly_exit
 from forktune.runtime.listeners import Listener
 from forktune.runtime.objective import Objective
-from forktune.runtime.options import DEFAULT_LEASE, ExecutorName, RunOptions
+from forktune.runtime.options import DEFAULT_PREEMPTION_GRACE, ExecutorName, RunOptions
 from forktune.runtime.replay import (
     Replay,
     Validation,
@@ -35,6 +35,7 @@ from forktune.runtime.replay import (
 from forktune.runtime.run import Run
 from forktune.runtime.scripted import find_attempt
 from forktune.runtime.summary import RunSummary
+from forktune.storage.leases import DEFAULT_LEASE
 from forktune.trial import Trial
 from forktune.ui.progress import progress_display
 
@@ -44,10 +45,10 @@ DEFAULT_STORAGE = "forktune.db"
 class Study(StudyReader):
     """A search, stored as it goes. Making one with a stored name reopens it.
 
-    `storage` is a SQLite file or ":memory:". A new study minimizes, counts in "step", has no
-    horizon, never prunes, samples by TPE and has seed 0. On reopening, a setting that is left
-    out is the stored one. A new scheduler, sampler or horizon applies from then on; any other
-    change is an error.
+    `storage` is a SQLite file, ":memory:" or a postgresql:// URL. `checkpoints` is a folder, or a
+    URL such as s3://bucket/path. A new study minimizes, counts in "step", has no horizon, never
+    prunes, samples by TPE and has seed 0. On reopening, a setting that is left out is the stored
+    one. A new scheduler, sampler or horizon applies from then on; any other change is an error.
 
     With `replicates`, each trial is a fan: it runs on that many seeds, and is judged on their
     `aggregate` ("mean", "median", "iqm" or "worst") every `fan_sync_steps`, by default wherever
@@ -86,7 +87,7 @@ class Study(StudyReader):
         )
 
     def __repr__(self) -> str:
-        return f"Study({self.name!r}, storage={str(self._driver.log.path or ':memory:')!r})"
+        return f"Study({self.name!r}, storage={self._driver.log.place!r})"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("it uses the Study, which stays in the process that opened it")
@@ -112,8 +113,10 @@ class Study(StudyReader):
         trial_timeout: float | None = None,
         workers: int = 1,
         executor: ExecutorName | None = None,
+        cpus_per_trial: float | None = None,
         gpus_per_trial: float | None = None,
         lease: float = DEFAULT_LEASE,
+        preemption_grace: float = DEFAULT_PREEMPTION_GRACE,
         listeners: Iterable[Listener] = (),
         progress: bool | None = True,
     ) -> RunSummary:
@@ -124,6 +127,8 @@ class Study(StudyReader):
         seconds, running trials save and wait. An attempt that takes over `trial_timeout` seconds
         is killed and fails. A driver that is silent for `lease` seconds loses its trials.
         `gpus_per_trial`, whole or a fraction, gives each worker its share of the visible GPUs.
+        On Ray, it and `cpus_per_trial` are what each actor reserves. After SIGTERM, running trials
+        have `preemption_grace` seconds to report and save.
         Each of `listeners` is called with every `Event` of this run, and may return `STOP`.
         """
         options = RunOptions(
@@ -135,12 +140,17 @@ class Study(StudyReader):
             workers=workers,
             executor=executor,
             gpus_per_trial=gpus_per_trial,
+            cpus_per_trial=cpus_per_trial,
             lease=lease,
+            preemption_grace=preemption_grace,
             listeners=listeners,
             progress=progress,
         )
         run, chosen = self._prepare(objective, options)
-        with orderly_exit(), progress_display(run, shown=bool(options.progress)) as display:
+        with (
+            orderly_exit(run.preempt, options.preemption_grace),
+            progress_display(run, shown=bool(options.progress)) as display,
+        ):
             with run.holding_lease():
                 chosen.work(run, display.streams)
             display.summary = summary = run.summary()
@@ -198,7 +208,7 @@ class Study(StudyReader):
         """Train the schedule of trial `n`, by default the best, again from step 0.
 
         It uses the study's own seeds, and changes nothing in the study. `options` are those of
-        `run` that say where to train: `workers`, `executor`, `gpus_per_trial` and `progress`.
+        `run` that say where to train: `workers`, `executor`, the resources and `progress`.
         """
         with self._driver.reading() as view:
             driver = open_replay(view, trial_or_best(view, n), tuning_seeds(view))
@@ -233,8 +243,28 @@ class Study(StudyReader):
         """
         for scheduler in schedulers:
             self._driver.plugins.add_scheduler(opening.instance("scheduler", scheduler, Scheduler))
-        with self._driver.history() as (_, events):
-            return verify(events, self._driver.plugins)
+        events, unaltered = self._driver.audit()
+        checked = verify(events, self._driver.plugins)
+        if not unaltered:
+            raise VerificationError(
+                "No decision differs, but the log was altered: its events do not match their "
+                "checksum. Restore a backup."
+            )
+        return checked
+
+    def fetch_checkpoint(self, n: int | None = None, replicate: int = 0) -> str:
+        """The last checkpoint of trial `n`, by default the best, as a path on this machine.
+
+        One in object storage is downloaded, and kept for as long as this object is.
+        """
+        with self._driver.reading() as view:
+            checkpoint = last_checkpoint(trial_or_best(view, n), replicate)
+        if not checkpoint.managed:
+            return checkpoint.ref
+        if not (store := self._driver.store).exists(checkpoint.ref):
+            store.require_reachable()
+            raise NoResultError(f"The checkpoint {store.locate(checkpoint)} is missing.")
+        return str(store.fetch(checkpoint.ref))
 
     def clean(self) -> int:
         """Delete the managed checkpoints kept only for future forks, and say how many."""
@@ -283,6 +313,7 @@ def _train_again(
     *,
     workers: int = 1,
     executor: ExecutorName | None = None,
+    cpus_per_trial: float | None = None,
     gpus_per_trial: float | None = None,
     progress: bool = False,
 ) -> Replay:
@@ -292,7 +323,9 @@ def _train_again(
         max_forks=sys.maxsize,
         workers=workers,
         executor=executor,
+        cpus_per_trial=cpus_per_trial,
         gpus_per_trial=gpus_per_trial,
+        preemption_grace=0,  # Nothing of it is stored, so there is nothing to save.
         progress=progress,
     )
     return read_replay(driver)

@@ -1,9 +1,8 @@
 """`Trial`: what an objective holds."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast, overload
 
@@ -12,7 +11,12 @@ import msgspec
 from forktune.core import checks
 from forktune.core.checks import Scalar
 from forktune.core.decisions import AnyDecision, RestartMode, ShrinkPerturb
-from forktune.core.errors import ForktuneError, InvalidArgumentError, StorageError
+from forktune.core.errors import (
+    ForktuneError,
+    InvalidArgumentError,
+    MissingExtraError,
+    StorageError,
+)
 from forktune.core.events import Checkpoint
 from forktune.core.requests import (
     Assignment,
@@ -26,6 +30,7 @@ from forktune.core.requests import (
 )
 from forktune.core.space import Bool, Categorical, Float, Int, Space
 from forktune.storage.checkpoints import CheckpointStore
+from forktune.storage.saver import Saver
 
 T = TypeVar("T")
 Choice = TypeVar("Choice", bound=Scalar)
@@ -57,15 +62,13 @@ class Trial:
     ) -> None:
         self._assignment = assignment
         self._link = link
-        self._store = store
+        self._saver = Saver(store, assignment.attempt)
         self._asked = asked
         self._params = dict(assignment.params)
         self._spaces: dict[str, Space] = {}
-        self._pending: Checkpoint | None = None
         # The last report's state, if it was not saved then. It is if the objective returns.
         self._unsaved: object = None
         self._saved_at = time.monotonic()
-        self._workspace: Path | None = None
         self._stopped = False
         self._has_reported = False
         self._has_read: set[str] = set()
@@ -103,7 +106,10 @@ class Trial:
 
     @property
     def checkpoint(self) -> str | None:
-        """Where to start: its own latest checkpoint, else the donor's, else None."""
+        """Where to start: its own latest checkpoint, else the donor's, else None.
+
+        A managed one is a path on this machine, downloaded if need be.
+        """
         return self._locate(self._assignment.checkpoint)
 
     @property
@@ -188,18 +194,21 @@ class Trial:
             checks.whole("step", step, minimum=0),
             checks.objective_values(value, self._assignment.objectives),
             None if metrics is None else checks.metrics(metrics),
-            self._pending,
+            None,
             state is not None,
         )
         if not self._has_reported:
             self._warn_if_start_ignored()
+        saver = self._saver
         overdue = time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES
-        save_now = state is not None and (overdue or self._pending) and not self._stopped
-        reply = SaveFirst() if save_now else self._send(request)
-        if isinstance(reply, SaveFirst):
-            reply = self._send(msgspec.structs.replace(request, checkpoint=self._save(state)))
-        self._unsaved = None if self._pending or reply.stops else state
-        self._pending, self._stopped, self._has_reported = None, reply.stops, True
+        if state is not None and (overdue or saver.pending) and not self._stopped:
+            reply = self._send(self._with_checkpoint(request, state))
+        else:
+            reply = self._send(self._with_checkpoint(request) if saver.pending else request)
+            if type(reply) is SaveFirst:
+                reply = self._send(self._with_checkpoint(request, state))
+        self._unsaved = None if saver.pending or reply.stops else state
+        saver.pending, self._stopped, self._has_reported = None, reply.stops, True
         if reply.stops and unwind and not self._asked:
             raise Unwind
         return cast(AnyDecision, reply)
@@ -217,9 +226,10 @@ class Trial:
     def record_checkpoint(self, ref: str) -> None:
         """Bind a reference of your own to the next report. forktune never touches what it names."""
         ref = checks.label("A checkpoint reference", str(ref) if isinstance(ref, Path) else ref)
-        if not ref.startswith(str(self._store.root)):
-            self._bind(Checkpoint(ref))
-        elif not self._pending or ref != self._store.locate(self._pending):
+        store, pending = self._saver.store, self._saver.pending
+        if not ref.startswith(str(store.root)):
+            self._saver.bind(Checkpoint(ref))
+        elif not (pending and pending.managed and ref == str(store.folder(pending.ref))):
             raise InvalidArgumentError(
                 f"{ref} is in a folder that forktune manages and will delete. Drop this call: "
                 "trial.checkpoint_dir() records its own folder."
@@ -228,16 +238,9 @@ class Trial:
     @contextmanager
     def checkpoint_dir(self) -> Iterator[Path]:
         """A new folder to save files in. If the block succeeds, it is bound to the next report."""
-        with self._fatal_errors_unwind():
-            checkpoint = self._store.create(self._assignment.attempt)
-        try:
-            yield self._store.folder(checkpoint.ref)
-        except BaseException:
-            self._store.delete([checkpoint.ref])
-            raise
-        with self._fatal_errors_unwind():
-            self._store.seal(checkpoint)
-        self._bind(checkpoint)
+        saver = self._saver
+        with self._storage_errors_unwind(), saver.filling(saver.new_folder()) as folder:
+            yield folder
 
     @overload
     def load_state(self, init: Callable[[], T]) -> T: ...
@@ -251,7 +254,8 @@ class Trial:
             raise checks.refuse("init", "a function that makes the first state", init)
         self._has_read.add("checkpoint")
         if checkpoint := self._assignment.checkpoint:
-            return self._store.read_state(checkpoint)
+            with self._storage_errors_unwind():
+                return self._saver.read_state(checkpoint)
         return None if init is None else init()
 
     def _finish(self, value: object) -> Finish:
@@ -268,34 +272,15 @@ class Trial:
                 f"unused {names}",
                 f"Trial {self.number} never asked for the enqueued {names}. Check the spelling.",
             )
-        if self._unsaved is not None and (self._pending is None or self._pending.managed):
-            self._save(self._unsaved)
-        self._unsaved = None
-        return Finish(attempt, values, self._pending)
+        pending, state, self._unsaved = self._saver.pending, self._unsaved, None
+        return Finish(
+            attempt, values, self._save(None if pending and not pending.managed else state)
+        )
 
     def _suggest_all(self, spaces: Mapping[str, Space]) -> dict[str, Scalar]:
         for name, space in spaces.items():
             self._suggest(name, lambda given: given, space)
         return self.params
-
-    def _open_workspace(self) -> tuple[Path, Path]:
-        """A program's folder for its checkpoints, and the file for its output."""
-        attempt = self._assignment.attempt
-        with self._fatal_errors_unwind():
-            self._workspace = self._store.folder(self._store.create(attempt).ref)
-            return self._workspace, self._store.log_file(attempt)
-
-    def _record_from_workspace(self, ref: str, cwd: Path) -> None:
-        """What a program saved in its folder is managed. Any other reference is its own."""
-        path = Path(os.path.normpath(cwd / ref))
-        if self._workspace is None or not path.is_relative_to(self._workspace):
-            self.record_checkpoint(ref)
-            return
-        inside = path.relative_to(self._workspace)
-        self._pending = Checkpoint(f"{self._workspace.name}/{inside}", managed=True)
-        # The program has moved on, and may have replaced these files by newer ones.
-        with suppress(StorageError):
-            self._store.seal(self._pending)
 
     def _suggest(self, name: str, kind: Callable[..., Space], *arguments: Any) -> Scalar:
         name = checks.key_name("A parameter's name", name)
@@ -313,29 +298,26 @@ class Trial:
             )
         return self._params[name]
 
-    def _save(self, state: object) -> Checkpoint:
-        """Pickle `state`, beside any files that this report's `checkpoint_dir` holds."""
-        if self._pending and not self._pending.managed:
-            raise InvalidArgumentError(
-                "A report takes one checkpoint, but got both record_checkpoint and state=. "
-                "Drop one, or put the reference in the state."
-            )
-        with self._fatal_errors_unwind():
-            checkpoint = self._pending or self._store.create(self._assignment.attempt)
-            self._store.write_state(checkpoint, state)
-            self._store.seal(checkpoint)
-        self._pending, self._saved_at = checkpoint, time.monotonic()
-        return checkpoint
+    def _with_checkpoint(self, request: Report, state: object = None) -> Report:
+        return msgspec.structs.replace(request, checkpoint=self._save(state))
 
-    def _bind(self, checkpoint: Checkpoint) -> None:
-        """Only the last one before a report counts, so an earlier folder need not fill the disk."""
-        if self._pending and self._pending.managed:
-            self._store.delete([self._pending.ref])
-        self._pending = checkpoint
+    def _save(self, state: object) -> Checkpoint | None:
+        """What was bound for the next report, with `state` if there is one, stored for good."""
+        saver = self._saver
+        if state is None and not (saver.pending and saver.pending.managed):
+            return saver.pending
+        with self._storage_errors_unwind():
+            if state is None:
+                return saver.sealed()
+            saver.add_state(state)
+            checkpoint = saver.sealed()
+        self._saved_at = time.monotonic()
+        return checkpoint
 
     def _locate(self, checkpoint: Checkpoint | None) -> str | None:
         self._has_read.add("checkpoint")
-        return self._store.locate(checkpoint) if checkpoint else None
+        with self._storage_errors_unwind():
+            return self._saver.local_path(checkpoint) if checkpoint else None
 
     def _warn_if_start_ignored(self) -> None:
         start = self._assignment
@@ -359,10 +341,10 @@ class Trial:
             raise self._as_seen_by_objective(error) from error.__cause__
 
     @contextmanager
-    def _fatal_errors_unwind(self) -> Iterator[None]:
+    def _storage_errors_unwind(self) -> Iterator[None]:
         try:
             yield
-        except ForktuneError as error:
+        except (StorageError, MissingExtraError) as error:
             raise self._as_seen_by_objective(error) from error.__cause__
 
     def _as_seen_by_objective(self, error: ForktuneError) -> BaseException:

@@ -7,7 +7,7 @@ import click
 
 from forktune.cli.study_file import StudyFile
 from forktune.core.errors import StorageError
-from forktune.storage import study_names
+from forktune.storage import hide_passwords, study_names
 from forktune.study import Study, load
 from forktune.ui.export import strict_json
 
@@ -27,7 +27,7 @@ def from_source(command: F) -> F:
 
 def locate(source: str) -> tuple[str, str | None]:
     """The storage that SOURCE stands for, and its study if it names one."""
-    if source.lower().endswith(".toml"):
+    if source.lower().endswith(".toml") and "://" not in source:
         file = StudyFile.read(source)
         return file.storage, file.name
     return source, None
@@ -37,7 +37,9 @@ def open_source(source: str, name: str | None) -> Study:
     storage, own_name = locate(source)
     if (name := name or own_name) is None and len(names := study_names(storage)) > 1:
         listed = ", ".join(map(repr, names))
-        raise StorageError(f"{source} holds several studies: {listed}. Pick one with --study.")
+        raise StorageError(
+            f"{hide_passwords(source)} holds several studies: {listed}. Pick one with --study."
+        )
     return load(name, storage)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from forktune.cli.common import PATH, json_option, print_json, print_lines, study_file_argument
+from forktune.cli.copying import copy
 from forktune.cli.schema import study_file_schema
 from forktune.cli.study_file import RUN_KEYS, StudyFile
 from forktune.core.errors import InvalidArgumentError
@@ -80,4 +81,4 @@ def demo() -> None:
     run_demo()
 
 
-COMMANDS = [init, schema, run, demo]
+COMMANDS = [init, schema, run, copy, demo]

@@ -21,6 +21,7 @@ from forktune.programs.objective import Subprocess
 from forktune.runtime.objective import Objective
 from forktune.runtime.options import ExecutorName, RunOptions
 from forktune.storage import MEMORY
+from forktune.storage.urls import hide_passwords, is_url
 from forktune.study import DEFAULT_STORAGE, Study
 
 MAX_BYTES = 2**20
@@ -28,7 +29,7 @@ MAX_BYTES = 2**20
 # Each plain key, with its type and its description for editors.
 STUDY_KEYS: dict[str, tuple[Any, str]] = {
     "name": (str, "The study's name. By default, the file's."),
-    "storage": (str, "The SQLite file, relative to this one."),
+    "storage": (str, "A SQLite file, relative to this one, or a postgresql:// URL."),
     "direction": (Direction | list[Direction], "A list for several objectives."),
     "unit": (str, "What a step is, such as epoch."),
     "horizon": (int, "The step at which every trial ends."),
@@ -36,7 +37,7 @@ STUDY_KEYS: dict[str, tuple[Any, str]] = {
     "replicates": (int, "The seeds that each trial runs on."),
     "fan_sync_steps": (int, "The interval at which a trial's replicates meet."),
     "aggregate": (Aggregate, "How the replicates' values become one."),
-    "checkpoints": (str, "The folder for managed checkpoints."),
+    "checkpoints": (str, "The folder or URL for managed checkpoints."),
 }
 RUN_KEYS: dict[str, tuple[Any, str]] = {
     "trials": (int, "Sampled trials, in total over all runs."),
@@ -46,8 +47,10 @@ RUN_KEYS: dict[str, tuple[Any, str]] = {
     "trial_timeout": (float, "Seconds after which a trial is killed."),
     "workers": (int, "Trials at once."),
     "executor": (ExecutorName, "Where the objective runs."),
+    "cpus_per_trial": (float, "What a Ray actor reserves; else the threads of a worker."),
     "gpus_per_trial": (float, "A whole number, or a fraction below 1."),
     "lease": (float, "Seconds of silence after which a run loses its trials."),
+    "preemption_grace": (float, "Seconds that trials have to save, after SIGTERM."),
     "progress": (bool, "Whether to show progress."),
 }
 PROGRAM_KEYS: dict[str, tuple[Any, str]] = {
@@ -76,7 +79,7 @@ class StudyFile:
             plugins = {key: build(key, keys[key], kinds[key]) for key in kinds.keys() & keys}
             return cls(Path(path).absolute(), keys, _space(keys.get("space", {})), plugins)
         except InvalidArgumentError as error:
-            raise InvalidArgumentError(f"{path}: {error}") from None
+            raise InvalidArgumentError(f"{hide_passwords(path)}: {error}") from None
 
     @property
     def name(self) -> str:
@@ -85,7 +88,7 @@ class StudyFile:
     @property
     def storage(self) -> str:
         storage = checks.label("storage", self.keys.get("storage", DEFAULT_STORAGE))
-        return storage if storage == MEMORY or "://" in storage else self._beside(storage)
+        return storage if storage == MEMORY else self._beside(storage)
 
     def open(self) -> Study:
         settings: dict[str, Any] = (
@@ -99,8 +102,11 @@ class StudyFile:
 
     def check_run(self, objective: Objective, options: dict[str, Any]) -> None:
         """Refuse a bad run before its database is made, so that it leaves nothing behind."""
-        if not Path(self.storage).exists():
-            rehearsal = replace(self, keys=self.keys | {"storage": MEMORY}).open()
+        if not is_url(self.storage) and not Path(self.storage).exists():
+            keys = self.keys | {"storage": MEMORY}
+            if is_url(keys.get("checkpoints")):  # Opening would write to it.
+                del keys["checkpoints"]
+            rehearsal = replace(self, keys=keys).open()
             with warnings.catch_warnings(action="ignore"):
                 rehearsal._prepare(objective, RunOptions(**options))
 
@@ -123,7 +129,7 @@ class StudyFile:
         return Subprocess(space=self.space, cwd=self.path.parent, **self.pick(*PROGRAM_KEYS))
 
     def _beside(self, path: str) -> str:
-        return str(self.path.parent / Path(path).expanduser())
+        return path if is_url(path) else str(self.path.parent / Path(path).expanduser())
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -154,7 +160,7 @@ def _syntax_error(message: str, text: str) -> str:
     place = re.search(r"at line (\d+)", message)
     line = lines[min(int(place[1]), len(lines)) - 1] if place else ""
     hint = " Put patterns and paths in 'single quotes'." if "Unescaped" in message else ""
-    return f"{message}: {line.rstrip()[:120]!r}.{hint}"
+    return f"{message}: {hide_passwords(line.rstrip())[:120]!r}.{hint}"
 
 
 def _reject_misplaced(keys: dict[str, Any]) -> None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from forktune.core.checks import Scalar
+from forktune.core.curve import Curve as Curve
+from forktune.core.curve import Point as Point
 from forktune.core.decisions import CONTINUE, AnyDecision
 from forktune.core.events import Checkpoint, Forked
 from forktune.core.settings import SchedulerState
@@ -18,45 +20,6 @@ class AttemptId(NamedTuple):
     trial: int
     replicate: int
     number: int
-
-
-class Point(NamedTuple):
-    step: int
-    values: tuple[float, ...]
-
-
-@dataclass(slots=True)
-class Curve:
-    """Reports in the order of their steps."""
-
-    steps: list[int] = field(default_factory=list)
-    values: list[tuple[float, ...]] = field(default_factory=list)
-
-    def __len__(self) -> int:
-        return len(self.steps)
-
-    def at(self, step: int) -> tuple[float, ...] | None:
-        point = self.first_from(step)
-        return point.values if point and point.step == step else None
-
-    def first_from(self, step: int) -> Point | None:
-        """The first report at or past `step`."""
-        index = bisect_left(self.steps, step)
-        return Point(self.steps[index], self.values[index]) if index < len(self.steps) else None
-
-    def by_step(self) -> dict[int, Any]:
-        return {
-            step: values[0] if len(values) == 1 else values
-            for step, values in zip(self.steps, self.values, strict=True)
-        }
-
-    def put(self, step: int, values: tuple[float, ...]) -> None:
-        index = bisect_left(self.steps, step)
-        if index < len(self.steps) and self.steps[index] == step:
-            self.values[index] = values
-        else:
-            self.steps.insert(index, step)
-            self.values.insert(index, values)
 
 
 @dataclass(slots=True)

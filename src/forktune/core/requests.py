@@ -17,6 +17,8 @@ class Configure(Struct, frozen=True):
 
     settings: Settings
     given: frozenset[str]
+    # Whether the storage has no default place for checkpoints, so that one may be named later.
+    needs_place: bool = False
 
 
 class Enqueue(Struct, frozen=True):

@@ -97,7 +97,8 @@ class Child:
         for key, _ in self._pipes.select(seconds):
             if not (chunk := os.read(key.fd, _CHUNK_BYTES)):
                 self._pipes.unregister(key.fileobj)
-            self._log.write(chunk)
+            with suppress(OSError):  # A full disk costs the log, not the trial.
+                self._log.write(chunk)
             self._tails[key.data] = (self._tails[key.data] + chunk)[-_TAIL_BYTES:]
             chunks.append((key.data, chunk))
         return chunks

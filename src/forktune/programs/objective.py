@@ -20,6 +20,7 @@ from forktune.programs.protocol import (
     parse_report,
 )
 from forktune.programs.template import render
+from forktune.programs.workspace import Workspace
 from forktune.runtime.objective import ExternalObjective
 from forktune.storage import absolute_path
 from forktune.trial import Trial
@@ -86,10 +87,10 @@ class Subprocess(ExternalObjective):
         from forktune.runtime.tree import fate
 
         params = trial._suggest_all(self._space)
-        workspace, log_path = trial._open_workspace()
-        facts = describe_start(trial) | {"checkpoint_dir": str(workspace)}
+        workspace = Workspace(trial, self._folder)
+        facts = describe_start(trial) | {"checkpoint_dir": str(workspace.folder)}
         command = render(self._command, facts | params)
-        with log_path.open("wb", buffering=0) as log:
+        with workspace.log.open("wb", buffering=0) as log:
             try:
                 child = Child(
                     command,
@@ -106,7 +107,7 @@ class Subprocess(ExternalObjective):
                 ) from None
             fault, value = None, None
             try:
-                value = self._follow(child, trial)
+                value = self._follow(child, trial, workspace)
             except InvalidArgumentError as error:
                 fault = str(error)
             finally:
@@ -120,10 +121,13 @@ class Subprocess(ExternalObjective):
                 )
                 fault = f"The program exited with status 0 but gave no result: {wanted}."
         if fault:
-            raise ProgramError("\n".join(filter(None, [fault, child.tail(), f"Log: {log_path}"])))
+            workspace.blame_a_full_disk()
+            raise ProgramError(
+                "\n".join(filter(None, [fault, child.tail(), f"Log: {workspace.log}"]))
+            )
         return value
 
-    def _follow(self, child: "Child", trial: Trial) -> Any:
+    def _follow(self, child: "Child", trial: Trial, workspace: Workspace) -> Any:
         """Pass on its reports until it exits or must stop, and return its final value, if any."""
         final = None
         for stream, line in child.lines():
@@ -131,7 +135,7 @@ class Subprocess(ExternalObjective):
                 continue
             try:
                 if message.checkpoint:
-                    trial._record_from_workspace(message.checkpoint, self._folder)
+                    workspace.record(message.checkpoint)
                 if message.step is None:
                     final = checks.objective_values(message.value, trial._assignment.objectives)
                 else:

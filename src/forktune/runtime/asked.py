@@ -34,7 +34,7 @@ def ask(
 ) -> Trial | None:
     token = secrets.token_hex(6) if token is None else checks.label("token", token)
     # The study's own mark keeps one token apart in two studies of one file.
-    owner = f"{driver.store.root.name} {token}"
+    owner = f"{driver.store.name} {token}"
     lease = None if lease_seconds is None else Lease(owner, lease_seconds)
     work = driver.claim(Claim(token, lease.owner if lease else None), limits, lease)
     if isinstance(work, Wait):
@@ -45,7 +45,8 @@ def ask(
 
 
 def tell(driver: Driver, trial: Trial, value: object, error: BaseException | str | None) -> None:
-    if trial._store != driver.store or not trial._asked:
+    if trial._saver.store.name != driver.store.name or not trial._asked:
         raise InvalidArgumentError(f"Trial {trial.number} did not come from this study's ask.")
     attempt = trial._assignment.attempt
     trial._link.send(trial._finish(value) if error is None else failure(attempt, error))
+    trial._saver.store.tidy()

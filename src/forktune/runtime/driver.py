@@ -1,50 +1,50 @@
 """The driver: lock the study, fold what is new, call the engine, append, commit, reply."""
 
-import os
 import threading
 import time
 import warnings
-import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
-from pathlib import PurePath
-from typing import Any, TypeAlias
+from contextlib import contextmanager, suppress
+from typing import Any, TypeAlias, TypeVar
 
 from forktune.core import codec, engine
 from forktune.core.engine import Turn
 from forktune.core.engine.params import with_draw
 from forktune.core.errors import ForktuneError, ForktuneWarning, StorageError
-from forktune.core.events import Checkpoint, Ended, Event, Forked, Reported, Started
-from forktune.core.fold import apply
-from forktune.core.records import AttemptId
-from forktune.core.requests import (
-    Assignment,
-    Claim,
-    Done,
-    Forget,
-    Release,
-    Request,
-    Suggest,
-    Sweep,
-    Wait,
-)
-from forktune.core.settings import NO_LIMITS, Limits
+from forktune.core.events import Event
+from forktune.core.requests import Assignment, Claim, Done, Forget, Request, Suggest, Sweep, Wait
+from forktune.core.settings import NO_LIMITS, Limits, Settings
 from forktune.core.view import StudyView
+from forktune.runtime import fork_safety, reaping, strays
+from forktune.runtime.mirror import Mirror, read_events, require_unaltered
 from forktune.runtime.plugins import PluginFinder
+from forktune.storage import outages
 from forktune.storage.checkpoints import CheckpointStore, folder_of
-from forktune.storage.leases import Lease
-from forktune.storage.log import Log
+from forktune.storage.leases import DEFAULT_LEASE, Lease
+from forktune.storage.log import Head, Log, Row
+from forktune.storage.places import store_for
+
+T = TypeVar("T")
 
 # A sweep looks at every managed checkpoint, so with many it waits for a share of them to change.
 _CHECKPOINTS_PER_CHANGE = 16
 
 # Is shown each turn once it is committed.
 Hear: TypeAlias = Callable[[Turn], None]
+Work: TypeAlias = Callable[[Turn], Any]
 
 
 class _MissingCheckpoint(Exception):
     """Undoes a request that would have started work from a folder that is not there."""
+
+
+class _Try:
+    """How far a transaction got, which says what to do if the storage failed under it."""
+
+    began = 0.0
+    start = 0
+    rows: list[Row] | None = None
+    outcome: tuple[Any, Turn]
 
 
 class Driver:
@@ -53,46 +53,64 @@ class Driver:
     def __init__(self, log: Log, plugins: PluginFinder) -> None:
         self.log = log
         self.plugins = plugins
-        self._view = StudyView()
-        self._view_is_sound = True
-        self._earlier_view = StudyView()
+        # How long it may hold the study's lock in silence, and wait for a storage that is down.
+        self.hold: float = DEFAULT_LEASE
+        self.patience: float | None = None
+        self._mirror = Mirror(log)
         self._view_lock = threading.RLock()
         # Separate, so that a slow sampler, which holds the view, does not hold up a lease.
-        self._log_lock = threading.RLock()
+        self._log_lock = fork_safety.lock_for(log)
+        self._store: tuple[Settings, CheckpointStore] | None = None
         self._changes_since_sweep = 0
         self._warned: set[str] = set()
-        _DRIVERS.add(self)
 
-    @cached_property
+    @property
     def store(self) -> CheckpointStore:
-        with self.reading() as view:
-            return CheckpointStore.of(view.settings, self.log.path)
+        # A study in PostgreSQL may be given its place for checkpoints later.
+        settings = getattr(self._mirror.view, "settings", None)
+        if self._store is None or (settings and settings.checkpoints != self._store[0].checkpoints):
+            if settings is None:
+                with self.reading() as view:
+                    settings = view.settings
+            self._store = (settings, store_for(settings, self.log))
+        return self._store[1]
+
+    @property
+    def head(self) -> Head:
+        """The end of the log, as the view last saw it."""
+        return self._mirror.head
 
     @contextmanager
     def reading(self) -> Iterator[StudyView]:
         """The study as it is now. No other thread changes it within the block."""
         with self._view_lock:
-            with self._log_lock:
-                self._catch_up()
-            yield self._view
+            self._use_log(self._mirror.catch_up)
+            yield self._mirror.view
 
     @contextmanager
     def glancing(self) -> Iterator[StudyView | None]:
         """The study as last seen, or None if another thread is busy with it. For displays."""
         locked = self._view_lock.acquire(timeout=0.1)
         try:
-            yield self._view if locked and self._view_is_sound else None
+            yield self._mirror.view if locked and self._mirror.sound else None
         finally:
             if locked:
                 self._view_lock.release()
 
     @contextmanager
-    def history(self) -> Iterator[tuple[StudyView, list[Event]]]:
-        """As `reading`, with the events that the view is the fold of."""
+    def history(self, about: int | None = None) -> Iterator[tuple[StudyView, list[Event]]]:
+        """As `reading`, with the events that the view is the fold of, or those `about` a trial."""
         with self.reading() as view:
-            with self._log_lock:
-                bodies = self.log.read(0)[: view.position]
-            yield view, [codec.decode(body) for _, body in bodies]
+            head = self._mirror.head
+            events, reached = self._use_log(lambda: read_events(self.log, head.length, about))
+            require_unaltered(self.log, reached, head)
+            yield view, events
+
+    def audit(self) -> tuple[list[Event], bool]:
+        """Every event, though it may have been edited, and whether all are as they were written."""
+        head = self._use_log(self.log.head)
+        events, reached = self._use_log(lambda: read_events(self.log, head.length))
+        return events, head.checksum in (None, reached.checksum)
 
     def submit(
         self,
@@ -102,34 +120,40 @@ class Driver:
         hear: Hear | None = None,
     ) -> Any:
         """Carry out one request in one transaction, which also renews `lease`."""
+
+        def handle(turn: Turn) -> Any:
+            reply = engine.handle(turn, request)
+            if lease:
+                self.log.renew(lease)
+            return reply
+
         with self._view_lock:
-            if isinstance(request, Suggest):
+            if type(request) is Suggest:
                 with self.reading() as view:
                     request = with_draw(view, self.plugins, request, self._as_of)
-            return self._serve(lambda turn: engine.handle(turn, request), limits, lease, hear)
+            return self._serve(handle, limits, hear)
 
     def claim(
         self, request: Claim, limits: Limits, lease: Lease | None, hear: Hear | None = None
     ) -> Assignment | Wait | Done:
         """Take back what dead owners held, then ask for work."""
-        # Read before waiting for the lock, which keeps others from renewing too.
-        now = time.time()
 
         def reap_and_claim(turn: Turn) -> Any:
-            self._reap(turn, now, spare=request.owner)
+            reaping.reap(turn, self.log, spare=request.owner)
             reply = engine.handle(turn, request)
             if lease and isinstance(reply, Assignment):
                 self.log.renew(lease)
             return reply
 
         with self._view_lock:
-            reply: Assignment | Wait | Done = self._serve(reap_and_claim, limits, None, hear)
+            reply: Assignment | Wait | Done = self._serve(reap_and_claim, limits, hear)
         return reply
 
     def renew(self, lease: Lease) -> None:
+        """One try, which must not keep the log from the thread that runs the study."""
         with self._log_lock:
             try:
-                self.log.begin()
+                self.log.begin(hold=self.hold)
                 self.log.renew(lease)
                 self.log.commit()
             finally:
@@ -137,48 +161,30 @@ class Driver:
 
     def resign(self, owner: str, reason: str, hear: Hear) -> None:
         """Give up a lease, and put whatever it still holds back in line, with no blame."""
-
-        def release_all(turn: Turn) -> None:
-            for attempt in list(turn.view.open_attempts.values()):
-                if attempt.owner == owner:
-                    engine.handle(turn, Release(attempt.id, reason, counts=False))
-            self.log.drop_lease(owner)
-
         with self._view_lock:
-            hear(self._transact(release_all, NO_LIMITS)[1])
+            hear(self._transact(lambda turn: reaping.resign(turn, self.log, owner, reason))[1])
 
     def sweep(self, *, keep_donors: bool = True) -> int:
         """Delete the managed checkpoints that nothing needs, and say how many."""
         with self._view_lock:
             self._changes_since_sweep = 0
             # Durable, or a power cut could take the log back to a checkpoint that was deleted.
-            refs = self._transact(
-                lambda turn: engine.handle(turn, Sweep(keep_donors)), NO_LIMITS, durable=True
-            )[0]
+            refs, _ = self._transact(
+                lambda turn: engine.handle(turn, Sweep(keep_donors)), durable=True
+            )
         # A program may still be using its files, so those wait for `delete_strays`.
         self.store.delete(ref for ref in refs if ref == folder_of(ref))
         return len(refs)
 
     def delete_strays(self) -> None:
-        """Delete what the log does not name and no running attempt can still report."""
-        on_disk = self.store.contents()
+        stored = outages.patiently(self.store.contents, self.patience)
         with self.reading() as view:
-            in_use = {folder_of(ref) for ref in view.managed}
-            ended = {
-                folder: attempt
-                for folder, attempt in on_disk.items()
-                if attempt not in view.open_attempts and view.knows(attempt)
-            }
-            spent = [
-                ref
-                for folder in ended.keys() & in_use
-                for ref in _spent_files(view, ended[folder], folder)
-            ]
-        self.store.delete([*(ended.keys() - in_use), *spent])
+            refs = strays.strays(view, stored)
+        self.store.delete(refs)
 
     def lease_of(self, owner: str | None) -> Lease | None:
-        with self._log_lock:
-            return next((lease for lease in self.log.leases() if lease.owner == owner), None)
+        leases = self._use_log(self.log.leases)
+        return next((lease for lease in leases if lease.owner == owner), None)
 
     def warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -186,168 +192,114 @@ class Driver:
             warnings.warn(message, ForktuneWarning, stacklevel=2)
 
     def flush(self) -> None:
-        with self._log_lock:
-            self.log.flush()
+        self._use_log(self.log.flush)
 
     def close(self) -> None:
         with self._log_lock:
             self.log.close()
 
-    def _serve(
-        self, work: Callable[[Turn], Any], limits: Limits, lease: Lease | None, hear: Hear | None
-    ) -> Any:
+    def snapshot_if_due(self) -> None:
+        with self._view_lock:
+            with self._log_lock:
+                due = self._mirror.sound and self._mirror.consider_snapshot()
+            if due and (data := self._mirror.pack()):
+                # It is only a cache, so a full disk must not stop the request that it follows.
+                with self._log_lock, suppress(StorageError):
+                    self.log.save_snapshot(self._mirror.head.length, data)
+
+    def _use_log(self, action: Callable[[], T]) -> T:
+        def locked() -> T:
+            with self._log_lock:
+                return action()
+
+        return outages.patiently(locked, self.patience)
+
+    def _as_of(self, position: int) -> StudyView:
+        return self._use_log(lambda: self._mirror.as_of(position))
+
+    def _serve(self, work: Work, limits: Limits, hear: Hear | None) -> Any:
         while True:
             try:
-                reply, turn = self._transact(work, limits, lease=lease)
+                reply, turn = self._transact(work, limits)
                 break
             except _MissingCheckpoint:
                 self._forget_missing()
         if hear:
             hear(turn)
         if managed := len(turn.view.managed):
-            self._changes_since_sweep += any(map(_may_free_a_checkpoint, turn.events))
+            self._changes_since_sweep += any(map(strays.may_free_a_checkpoint, turn.events))
             if self._changes_since_sweep * _CHECKPOINTS_PER_CHANGE >= managed:
                 self.sweep()
+        if self._mirror.snapshot_may_be_due:
+            self.snapshot_if_due()
         for topic, message in turn.notices.items():
             self.warn(topic, message)
         return reply
 
     def _transact(
-        self,
-        work: Callable[[Turn], Any],
-        limits: Limits,
-        *,
-        lease: Lease | None = None,
-        durable: bool = False,
+        self, work: Work, limits: Limits = NO_LIMITS, *, durable: bool = False
     ) -> tuple[Any, Turn]:
-        log, turn = self.log, None
-        with self._log_lock:
+        """Try until the storage is back. A commit that was not answered may have been made."""
+        progress, hold, wait = _Try(), self.hold, None
+        while True:
             try:
-                log.begin(durable=durable)
-                self._catch_up()
-                turn = Turn(self._view, self.plugins, limits)
-                start, self._view_is_sound = self._view.position, False
-                now = self._view.time = time.time()
-                reply = work(turn)
-                if turn.events:
-                    self._require_checkpoints(turn.events)
-                    log.append(start, [(now, codec.encode(event)) for event in turn.events])
-                if lease:
-                    log.renew(lease)
-                log.commit()
-            except BaseException as error:
-                log.rollback()
-                # A refusal that came before any event leaves the view as it was.
-                if turn and not turn.events and isinstance(error, ForktuneError):
-                    self._view_is_sound = True
-                raise
-            self._view_is_sound = True
-        return reply, turn
+                with self._log_lock:
+                    return self._try(work, limits, durable, hold, progress)
+            except outages.Outage as outage:
+                # A slow scheduler may be why the lock was taken away.
+                if progress.began:
+                    hold, progress.began = max(hold, 2 * (time.time() - progress.began)), 0.0
+                wait = wait or outages.Wait(self.patience)
+                wait.pause(outage)
 
-    def _catch_up(self) -> None:
-        if not self._view_is_sound:
-            self._view = StudyView()
-        view = self._view
-        bodies = self.log.read(view.position)
-        self._view_is_sound = False
+    def _try(
+        self, work: Work, limits: Limits, durable: bool, hold: float, progress: _Try
+    ) -> tuple[Any, Turn]:
+        log, mirror, turn = self.log, self._mirror, None
+        if not mirror.sound:
+            mirror.catch_up()  # It may be slow, so the study is not locked yet.
         try:
-            for view.time, body in bodies:
-                apply(view, codec.decode(body))
-        except (ValueError, TypeError, LookupError, AttributeError, StorageError) as error:
-            raise StorageError(
-                f"Event {view.position} in {self.log.path} is damaged, or comes from a newer "
-                f"forktune ({error}). Restore a backup, or upgrade."
-            ) from error
-        self._view_is_sound = True
+            head = log.begin(durable=durable, hold=hold)
+            if head != mirror.head:
+                mirror.catch_up(head)
+            if progress.rows and self._was_stored(progress.start, progress.rows):
+                log.rollback()
+                return progress.outcome
+            turn, mirror.sound = Turn(mirror.view, self.plugins, limits), False
+            now = progress.began = mirror.view.time = time.time()
+            outcome = (work(turn), turn)
+            head = mirror.head
+            if turn.events:
+                self._require_checkpoints(turn.events)
+                rows = [(now, codec.encode(event)) for event in turn.events]
+                progress.start, progress.rows, progress.outcome = head.length, rows, outcome
+                log.append(rows, head := head.after(rows))
+            log.commit()
+        except BaseException as error:
+            log.rollback()
+            # A refusal that came before any event leaves the view as it was.
+            if turn and not turn.events and isinstance(error, ForktuneError):
+                mirror.sound = True
+            raise
+        mirror.head, mirror.sound = head, True
+        return outcome
 
-    def _as_of(self, position: int) -> StudyView:
-        """A second view, that lags behind. It is only ever asked to move forward."""
-        view, self._earlier_view = self._earlier_view, StudyView()  # In case this is interrupted.
-        if view.position < position:
-            with self._log_lock:
-                bodies = self.log.read(view.position)[: position - view.position]
-            for view.time, body in bodies:
-                apply(view, codec.decode(body))
-        self._earlier_view = view
-        return view
-
-    def _reap(self, turn: Turn, now: float, spare: str | None) -> None:
-        leases = {lease.owner: lease for lease in self.log.leases() if lease.owner != spare}
-        lapses = {owner: why for owner, lease in leases.items() if (why := lease.lapse(now))}
-        for attempt in list(turn.view.open_attempts.values()):
-            owner = attempt.owner
-            if owner in lapses:
-                engine.handle(
-                    turn, Release(attempt.id, lapses[owner], leases[owner].runs_objective)
-                )
-            elif owner not in (None, spare) and owner not in leases:
-                engine.handle(turn, Release(attempt.id, "Its driver left.", counts=False))
-        busy = {attempt.owner for attempt in turn.view.open_attempts.values()}
-        for owner, lease in leases.items():
-            if owner in lapses or (lease.pid is None and owner not in busy):
-                self.log.drop_lease(owner)
+    def _was_stored(self, start: int, rows: list[Row]) -> bool:
+        return self.log.read(start, start + len(rows)) == rows
 
     def _require_checkpoints(self, events: list[Event]) -> None:
-        for event in events:
-            for checkpoint in _starts_work_from(event):
-                if checkpoint.managed and not self.store.exists(checkpoint.ref):
-                    raise _MissingCheckpoint
+        if (refs := strays.needed_to_start(events)) and not all(map(self.store.exists, refs)):
+            raise _MissingCheckpoint
 
     def _forget_missing(self) -> None:
         def forget(turn: Turn) -> None:
+            self.store.require_reachable()
             missing = tuple(ref for ref in turn.view.managed if not self.store.exists(ref))
             engine.handle(turn, Forget(missing))
 
-        self._transact(forget, NO_LIMITS)
+        self._transact(forget)
         self.warn(
             "missing checkpoints",
-            f"Checkpoints are missing from {self.store.root}. Their donors are skipped, and their "
+            f"Checkpoints are missing from {self.store.place}. Their donors are skipped, and their "
             "trials train again from an earlier step. Keep that folder with the database.",
         )
-
-
-def _spent_files(view: StudyView, attempt: AttemptId, folder: str) -> list[str]:
-    """The discarded references in a program's folder, unless one holds or lies in a live one."""
-    recorded = view.trials[attempt.trial].replicas[attempt.replicate].step_of_ref
-    paths = {ref: PurePath(ref) for ref in recorded if folder_of(ref) == folder}
-    live = [path for ref, path in paths.items() if ref in view.managed]
-    return [
-        ref
-        for ref, path in paths.items()
-        if not any(path.is_relative_to(kept) or kept.is_relative_to(path) for kept in live)
-    ]
-
-
-def _starts_work_from(event: Event) -> tuple[Checkpoint, ...]:
-    if isinstance(event, Started) and event.checkpoint:
-        return (event.checkpoint,)
-    return event.checkpoints if isinstance(event, Forked) else ()
-
-
-def _may_free_a_checkpoint(event: Event) -> bool:
-    return isinstance(event, Ended) or (
-        isinstance(event, Reported) and event.checkpoint is not None
-    )
-
-
-_DRIVERS: weakref.WeakSet[Driver] = weakref.WeakSet()
-_FORKING: list[Driver] = []
-
-
-def _before_fork() -> None:
-    """A SQLite connection that crosses os.fork can corrupt the file, so each side reconnects."""
-    for driver in list(_DRIVERS):
-        driver._log_lock.acquire()
-        _FORKING.append(driver)
-        driver.log.close()
-
-
-def _after_fork() -> None:
-    while _FORKING:
-        _FORKING.pop()._log_lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
-    )

@@ -1,67 +1,90 @@
 """Choosing where a run's objective executes."""
 
+import sys
 import warnings
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
 
 from forktune.core.errors import ForktuneWarning, InvalidArgumentError
 from forktune.runtime.gpus import gpu_shares
 from forktune.runtime.inline import run_inline
 from forktune.runtime.objective import ExternalObjective, Objective
-from forktune.runtime.options import RunOptions
+from forktune.runtime.options import ExecutorName, RunOptions
 from forktune.runtime.run import Run
 from forktune.runtime.streams import Streams
+
+if TYPE_CHECKING:
+    from forktune.runtime.crew import Crew
 
 
 @dataclass(frozen=True)
 class Executor:
+    name: ExecutorName
     objective: Objective
-    # The pickled objective, for process workers.
-    packed: bytes | None
-    workers: int
-    trial_timeout: float | None
-    # What each worker may see of the GPUs, if they are pinned.
-    gpus: list[str]
+    # The pickled objective, for workers.
+    packed: bytes = b""
+    # What each process worker may see of the GPUs, if they are pinned.
+    gpus: list[str] = field(default_factory=list)
 
     @classmethod
     def choose(cls, objective: Objective, options: RunOptions) -> Self:
-        name, workers, trial_timeout = options.executor, options.workers, options.trial_timeout
-        gpus = gpu_shares(options.gpus_per_trial)
-        needs_processes = workers > 1 or trial_timeout is not None or bool(gpus)
-        if gpus and workers > len(gpus):
-            message = (
-                f"The GPUs hold {len(gpus)} trial(s) at once, so not all {workers} workers start."
-            )
-            warnings.warn(message, ForktuneWarning, stacklevel=3)
-            workers = len(gpus)
-        if name is None:
-            name = "process" if needs_processes or options.timeout is not None else "inline"
-        if name == "process":
-            from forktune.runtime.pool import pack
+        needs_workers = bool(options.workers > 1 or options.trial_timeout or options.gpus_per_trial)
+        prefers_workers = needs_workers or options.timeout or options.cpus_per_trial
+        name = options.executor or ("process" if prefers_workers else "inline")
+        if name == "inline":
+            if needs_workers:
+                raise InvalidArgumentError(
+                    "executor='inline' has one worker, and can neither time it out nor pin its "
+                    "GPUs. Use executor='process'."
+                )
+            return cls(name, objective)
+        from forktune.runtime.packing import pack
 
-            return cls(objective, pack(objective), workers, trial_timeout, gpus)
-        if needs_processes:
-            raise InvalidArgumentError(
-                "executor='inline' has one worker, and can neither time it out nor pin its GPUs. "
-                "Use executor='process'."
-            )
-        return cls(objective, None, workers, trial_timeout, gpus)
+        if name == "process":
+            return cls(name, objective, pack(objective), _gpus_for(options))
+        from forktune.runtime.ray_crew import require_cluster
+
+        require_cluster()
+        return cls(name, objective, pack(objective))
 
     @property
     def inline(self) -> bool:
-        return self.packed is None
+        return self.name == "inline"
 
     @property
     def external(self) -> bool:
         return isinstance(self.objective, ExternalObjective)
 
     def work(self, run: Run, streams: Streams) -> None:
-        if self.packed is None:
+        if self.inline:
             run_inline(run, self.objective)
         elif not run.is_over():  # Starting a worker can take as long as importing PyTorch.
             from forktune.runtime.pool import Pool
 
             grace = self.objective.grace if isinstance(self.objective, ExternalObjective) else 0
-            Pool(
-                run, self.packed, self.workers, self.trial_timeout, grace, self.gpus, streams
-            ).work()
+            Pool(run, self._crew(run, streams), grace).work()
+
+    def _crew(self, run: Run, streams: Streams) -> "Crew[Any]":
+        from forktune.runtime.worker import Setup
+
+        options, store = run.options, run.driver.store
+        if self.name == "ray":
+            from forktune.runtime.ray_crew import RayCrew
+
+            setup = Setup(self.packed, store.for_other_machines(), sys.argv)
+            cpus, gpus = options.cpus_per_trial or 1, options.gpus_per_trial or 0
+            return RayCrew(setup, options.workers, cpus, gpus)
+        from forktune.runtime.process import ProcessCrew
+
+        size = min(options.workers, len(self.gpus)) or options.workers
+        setup = Setup(self.packed, store, sys.argv)
+        return ProcessCrew(setup, size, options.cpus_per_trial, self.gpus, streams)
+
+
+def _gpus_for(options: RunOptions) -> list[str]:
+    gpus = gpu_shares(options.gpus_per_trial)
+    if gpus and options.workers > len(gpus):
+        room, wanted = len(gpus), options.workers
+        message = f"The GPUs hold {room} trial(s) at once, so not all {wanted} workers start."
+        warnings.warn(message, ForktuneWarning, stacklevel=5)
+    return gpus

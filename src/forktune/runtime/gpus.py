@@ -11,14 +11,19 @@ from forktune.core.errors import InvalidArgumentError
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
-def gpu_shares(gpus_per_trial: object) -> list[str]:
-    """A value of CUDA_VISIBLE_DEVICES for each trial that can run at once; none for no pinning."""
-    if gpus_per_trial is None or not (
-        wanted := checks.finite("gpus_per_trial", gpus_per_trial, minimum=0)
-    ):
-        return []
+def checked_gpus(gpus_per_trial: object) -> float:
+    if gpus_per_trial is None:
+        return 0
+    wanted = checks.finite("gpus_per_trial", gpus_per_trial, minimum=0)
     if wanted > 1 and not wanted.is_integer():
         raise checks.refuse("gpus_per_trial", "a whole number, or a fraction below 1", wanted)
+    return wanted
+
+
+def gpu_shares(wanted: float | None) -> list[str]:
+    """A value of CUDA_VISIBLE_DEVICES for each trial that can run at once; none for no pinning."""
+    if not wanted:
+        return []
     devices = _devices()
     if wanted > len(devices):
         found = (

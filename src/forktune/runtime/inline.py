@@ -10,6 +10,6 @@ from forktune.runtime.run import POLL_SECONDS, Run
 def run_inline(run: Run, objective: Objective) -> None:
     while not isinstance(work := run.claim(), Done):
         if isinstance(work, Assignment):
-            run.conclude(run_objective(objective, work, run, run.driver.store))
+            run.conclude(work.attempt, run_objective(objective, work, run, run.driver.store))
         else:
             time.sleep(POLL_SECONDS)

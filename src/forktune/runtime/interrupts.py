@@ -4,9 +4,10 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
 
 
 class Terminated(SystemExit):
@@ -17,27 +18,60 @@ class Interrupted(KeyboardInterrupt, SystemExit):
     """Caught as any Ctrl-C is. Uncaught, it ends a script with status 130 and no traceback."""
 
 
-@contextmanager
-def orderly_exit() -> Iterator[None]:
-    previous, pid = signal.getsignal(signal.SIGTERM), os.getpid()
-    handles = threading.current_thread() is threading.main_thread() and (
-        previous is signal.SIG_DFL or callable(previous)
-    )
+class _Preemption:
+    """The handler of SIGTERM. It has the run wind down, and cuts it short after `grace` seconds."""
 
-    def terminate(number: int, frame: FrameType | None) -> None:
-        if os.getpid() != pid:  # A process that the objective forked.
-            signal.signal(number, previous)
+    def __init__(self, previous: Any, wind_down: Callable[[], None], grace: float) -> None:
+        self.previous = previous
+        # What ends the process afterwards, unless a handler of the user's chose not to exit.
+        self.exit: Terminated | None = None
+        self._wind_down, self._grace, self._pid = wind_down, grace, os.getpid()
+        self._timer: threading.Timer | None = None
+        self._overdue = False
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if os.getpid() != self._pid:  # A process that the objective forked.
+            signal.signal(number, self.previous)
             signal.raise_signal(number)
-        elif not callable(previous):
-            raise Terminated(128 + number)
-        else:
-            try:
-                previous(number, frame)
-            except SystemExit as exiting:
-                raise Terminated(exiting.code) from None
+        elif self._overdue:
+            self._overdue = False
+            raise self.exit or Terminated(128 + number)
+        elif self._timer is None:  # Batch systems and wrappers often send it twice.
+            self._timer = threading.Timer(min(self._grace, threading.TIMEOUT_MAX), self._expire)
+            self._timer.start()
+            self._wind_down()
+            self.exit = self._pass_on(number, frame)
 
+    def cancel(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer.join()
+
+    def _pass_on(self, number: int, frame: FrameType | None) -> Terminated | None:
+        if callable(self.previous):
+            try:
+                self.previous(number, frame)
+            except SystemExit as exiting:
+                # Ray's handler exits with the bare number of the signal.
+                return Terminated(128 + number if exiting.code == number else exiting.code)
+            # An inner run must not hand half a result to the objective of an outer one.
+            if not isinstance(self.previous, _Preemption):
+                return None
+        return Terminated(128 + number)
+
+    def _expire(self) -> None:
+        self._overdue = True
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
+@contextmanager
+def orderly_exit(wind_down: Callable[[], None], grace: float) -> Iterator[None]:
+    handler = _Preemption(signal.getsignal(signal.SIGTERM), wind_down, grace)
+    handles = threading.current_thread() is threading.main_thread() and (
+        handler.previous is signal.SIG_DFL or callable(handler.previous)
+    )
     if handles:
-        signal.signal(signal.SIGTERM, terminate)
+        signal.signal(signal.SIGTERM, handler)
     try:
         yield
     except KeyboardInterrupt:
@@ -47,5 +81,10 @@ def orderly_exit() -> Iterator[None]:
         interrupted.code = 128 + signal.SIGINT
         raise interrupted from None
     finally:
-        if handles:
-            signal.signal(signal.SIGTERM, previous)
+        try:
+            handler.cancel()
+        finally:
+            if handles:
+                signal.signal(signal.SIGTERM, handler.previous)
+    if handler.exit:
+        raise handler.exit

@@ -57,6 +57,8 @@ def _call(objective: Objective, trial: Trial, attempt: AttemptId) -> Ending:
     except (Exception, SystemExit) as error:
         from_objective = error.__traceback__ and error.__traceback__.tb_next
         return failure(attempt, error.with_traceback(from_objective))
+    finally:
+        trial._saver.store.tidy()
 
 
 def _older_collections() -> list[int]:

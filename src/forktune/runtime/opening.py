@@ -2,8 +2,7 @@
 
 import os
 import secrets
-import shutil
-import weakref
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
@@ -16,10 +15,14 @@ from forktune.core.sampler import Sampler
 from forktune.core.scheduler import Scheduler
 from forktune.core.settings import Settings
 from forktune.runtime.driver import Driver
+from forktune.runtime.mirror import AlteredError
 from forktune.runtime.plugins import PluginFinder
 from forktune.samplers import default_sampler
 from forktune.schedulers import NopScheduler
-from forktune.storage import absolute_path, open_log, study_names
+from forktune.storage import MEMORY, open_log, study_names
+from forktune.storage.places import checked_place, store_for
+from forktune.storage.scratch import remove_with
+from forktune.storage.urls import hide_passwords, is_url
 
 
 def create_or_reopen(
@@ -40,36 +43,48 @@ def create_or_reopen(
     else:
         sampler = (scheduler.default_sampler() if scheduler else None) or default_sampler()
     defaults: dict[str, Any] = {"scheduler": NopScheduler().recipe(), "sampler": sampler.recipe()}
-    request = Configure(
-        Settings(name=name, uid=secrets.token_hex(4), **(defaults | given)), frozenset(given)
-    )
-
+    new = Settings(name=name, uid=secrets.token_hex(4), **(defaults | given))
     driver = Driver(log, PluginFinder(scheduler, sampler))
-    with driver.reading() as view:
-        settings_after(view, driver.plugins, request)  # A refusal must not leave a new file.
-    driver.submit(request)
-    if log.path is None and "checkpoints" not in given:
-        weakref.finalize(driver, _remove_temporary, driver.store.root, os.getpid())
+    try:
+        _configure(driver, Configure(new, frozenset(given), needs_place=log.shared))
+    except BaseException:
+        driver.close()
+        raise
+    if storage == MEMORY and "checkpoints" not in given:
+        remove_with(driver, driver.store.root)
     return driver
 
 
 def open_existing(name: str | None, storage: str | os.PathLike[str]) -> Driver:
     """With no name, the database's only study."""
-    names = study_names(storage)
+    names, place = study_names(storage), hide_passwords(storage)
     if name is None and len(names) == 1:
         name = names[0]
     if name is None or name not in names:
         held = f"It holds {', '.join(map(repr, names))}." if names else "It holds no study."
         if name is None:
-            raise StorageError(f"{storage} does not hold exactly one study, so name one. {held}")
-        raise StorageError(f"{storage} has no study named {name!r}. {held}")
+            raise StorageError(f"{place} does not hold exactly one study, so name one. {held}")
+        raise StorageError(f"{place} has no study named {name!r}. {held}")
     driver = Driver(open_log(storage, name), PluginFinder())
-    with driver.reading() as view:
+    # An edited study opens so that `verify` can say what the edit changed. All else refuses it.
+    with suppress(AlteredError), driver.reading() as view:
         if not view.position:
-            raise StorageError(
-                f"Study {name!r} in {storage} has lost its events. Restore a backup."
-            )
+            raise StorageError(f"Study {name!r} in {place} has lost its events. Restore a backup.")
     return driver
+
+
+def _configure(driver: Driver, request: Configure) -> None:
+    with driver.reading() as view:
+        # A refusal must not leave a new file.
+        settings = settings_after(view, driver.plugins, request)
+        placed = view.position and view.settings.checkpoints
+    # Before the log names the place, so that whoever reads of it can find it.
+    made = None
+    if not placed and (driver.log.shared or is_url(settings.checkpoints)):
+        made = store_for(settings, driver.log).establish()
+    driver.submit(request)
+    if made and made.name != driver.store.name:  # Another process made the study first.
+        made.delete_all()
 
 
 def _checked(arguments: dict[str, Any], database: Path | None) -> dict[str, Any]:
@@ -82,7 +97,7 @@ def _checked(arguments: dict[str, Any], database: Path | None) -> dict[str, Any]
         "fan_sync_steps": lambda steps: checks.whole("fan_sync_steps", steps, minimum=1),
         "aggregate": lambda how: checks.one_of("aggregate", how, get_args(Aggregate)),
         "rerun": lambda rerun: rerun,
-        "checkpoints": lambda folder: _checkpoints(folder, database),
+        "checkpoints": lambda folder: checked_place(folder, database),
     }
     return {name: checkers[name](value) for name, value in arguments.items() if value is not None}
 
@@ -92,27 +107,9 @@ def _directions(direction: object) -> tuple[str, ...]:
     return tuple(checks.one_of("direction", each, ["minimize", "maximize"]) for each in listed)
 
 
-def _checkpoints(given: object, database: Path | None) -> str | None:
-    """Relative to the database if it is beside or below it, so that the pair can be moved."""
-    folder = absolute_path("checkpoints", given)
-    nearest = next(place for place in (folder, *folder.parents) if place.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InvalidArgumentError(
-            f"checkpoints must be a folder that you can write to, and {nearest} is not."
-        )
-    if database and folder.is_relative_to(database.parent):
-        folder = folder.relative_to(database.parent)
-    return checks.text("checkpoints", str(folder))
-
-
 def instance(name: str, value: Any, kind: type) -> Any:
     if isinstance(value, type) and issubclass(value, kind):
         raise InvalidArgumentError(f"{name} must be an instance: write {value.__name__}(...).")
     if not isinstance(value, kind):
         raise checks.refuse(name, f"a forktune.{kind.__name__}", value)
     return value
-
-
-def _remove_temporary(folder: Path, creator: int) -> None:
-    if os.getpid() == creator:
-        shutil.rmtree(folder, ignore_errors=True)

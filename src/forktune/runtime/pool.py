@@ -1,186 +1,151 @@
-"""The executor that trains on worker processes, each reused from trial to trial."""
+"""Serving workers, each of which is reused from trial to trial."""
 
-import io
-import marshal
-import os
-import sys
 import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from multiprocessing.connection import wait
-from types import CodeType
-
-import cloudpickle
+from typing import Any
 
 from forktune.core.errors import ForktuneError, InvalidArgumentError, StaleAttemptError
 from forktune.core.records import AttemptId
 from forktune.core.requests import Assignment, Done, Fail, Release
-from forktune.runtime.gpus import VISIBLE
-from forktune.runtime.objective import Objective
-from forktune.runtime.process import WorkerProcess
+from forktune.runtime.crew import Crew, Gone, Worker
+from forktune.runtime.packing import HOW_TO_SEND
 from forktune.runtime.run import POLL_SECONDS, Run
-from forktune.runtime.streams import Streams
-from forktune.runtime.worker import Booted, CtrlC, Free, LoadFailed, Notice, Setup
+from forktune.runtime.worker import Booted, CtrlC, Free, LoadFailed, Notice
 
 _EXIT_SECONDS = 3.0
 _FAILED_STARTS = 3
-_HOW_TO_SEND = (
-    "Make files, locks and connections inside the objective, keep its module importable, "
-    "or use executor='inline'."
-)
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: object) -> object:
-        # cloudpickle drops the file name from code, which would leave tracebacks without lines.
-        if isinstance(value, CodeType):
-            return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
-
-
-def pack(objective: Objective) -> bytes:
-    packed = io.BytesIO()
-    try:
-        _Pickler(packed).dump(objective)
-    except Exception as error:
-        raise InvalidArgumentError(
-            f"The objective cannot be sent to a worker process: {error}. {_HOW_TO_SEND}"
-        ) from error
-    return packed.getvalue()
+_SECONDS_BETWEEN_PEEKS = 5.0
 
 
 @dataclass
-class _Worker:
-    process: WorkerProcess
-    slot: int
+class _Slot:
+    worker: Worker
     loaded: bool = False
     attempt: AttemptId | None = None
     since: float = 0.0
+    # Stopping a program can take its whole grace period, which the others must not wait out.
+    ending: Future[str] | None = None
+    timed_out: bool = False
 
 
 class Pool:
-    def __init__(
-        self,
-        run: Run,
-        objective: bytes,
-        size: int,
-        trial_timeout: float | None,
-        grace: float,
-        gpus: list[str],
-        streams: Streams,
-    ) -> None:
-        self._run = run
-        self._setup = Setup(objective, run.driver.store, sys.argv)
-        self._size = size
-        self._trial_timeout = trial_timeout
-        self._grace = grace
-        self._gpus = gpus
-        self._streams = streams
-        # Left alone, each worker's BLAS would start a thread for every core.
-        share = {"OMP_NUM_THREADS": str(max(_cores() // size, 1))} if size > 1 else {}
-        self._environment = share | dict(os.environ)
-        self._workers: list[_Worker] = []
+    def __init__(self, run: Run, crew: Crew[Any], grace: float) -> None:
+        self._run, self._crew, self._grace = run, crew, grace
+        self._slots: dict[int, _Slot] = {}
+        self._enders = ThreadPoolExecutor(crew.size, "forktune-ending")
         self._failed_starts = 0
+        self._asked_at = time.monotonic()
+        self._done = False
 
     def work(self) -> None:
         """Serve the workers until the study has nothing left for them."""
         patience, grace = 0.0, min(self._grace, _EXIT_SECONDS)
+        self._run.on_preemption = self._crew.announce_preemption
         try:
             while self._hand_out():
                 self._listen()
             patience, grace = _EXIT_SECONDS, 0
         finally:
-            began = time.monotonic()
-            # All are told first, so that they use their time side by side.
-            for worker in self._workers:
-                worker.process.connection.close()
-                if grace:
-                    worker.process.terminate()
-            for worker in self._workers:
-                used = time.monotonic() - began
-                worker.process.end(
-                    patience=max(patience * worker.loaded - used, 0), grace=grace - used
-                )
+            self._run.on_preemption = None
+            self._dismiss(patience, grace)
 
     def _hand_out(self) -> bool:
         """Give free workers work, and say whether the run goes on."""
-        for slot in sorted({*range(self._size)} - {worker.slot for worker in self._workers}):
-            # CUDA reads this once, so a worker keeps its share for life.
-            pinned = {VISIBLE: self._gpus[slot]} if self._gpus else {}
-            self._workers.append(
-                _Worker(WorkerProcess(self._environment | pinned, self._streams), slot)
-            )
+        slots = self._slots
+        if self._run.limits.halt:
+            return any(slot.attempt for slot in slots.values())
+        if len(slots) < self._crew.size:
+            for number in sorted({*range(self._crew.size)} - slots.keys()):
+                slots[number] = _Slot(self._crew.start(number))
+        waited = time.monotonic() - self._asked_at
         # Only a worker that has loaded the objective claims, so one that cannot creates no trial.
-        for worker in self._workers:
-            if worker.loaded and worker.attempt is None:
-                work = self._run.claim(worker.slot)
-                if not isinstance(work, Assignment):
-                    busy = any(other.attempt for other in self._workers)
-                    return busy or not isinstance(work, Done)
-                worker.attempt, worker.since = work.attempt, time.monotonic()
-                worker.process.reply(work)
-        return True
+        free = [n for n, slot in slots.items() if slot.loaded and not (slot.attempt or slot.ending)]
+        if free and (self._run.has_news or waited >= POLL_SECONDS):
+            all(map(self._give_work, free))
+        elif waited >= _SECONDS_BETWEEN_PEEKS and not any(slot.loaded for slot in slots.values()):
+            # A cluster may have no room for a worker until long after others finish the study.
+            self._asked_at, self._done = time.monotonic(), self._run.is_over()
+        return not self._done or any(slot.attempt for slot in slots.values())
+
+    def _give_work(self, number: int) -> bool:
+        work, slot = self._run.claim(number), self._slots[number]
+        self._asked_at, self._done = time.monotonic(), isinstance(work, Done)
+        if isinstance(work, Assignment):
+            slot.attempt, slot.since = work.attempt, self._asked_at
+            slot.worker.reply(work)
+        return slot.attempt is not None
 
     def _listen(self) -> None:
-        speaking = wait([worker.process.connection for worker in self._workers], POLL_SECONDS)
-        for worker in list(self._workers):
-            if worker.process.connection in speaking:
-                try:
-                    message = worker.process.connection.recv()
-                except (EOFError, OSError):
-                    self._bury(worker)
-                    continue
-                self._answer(worker, message)
-            elif worker.process.exited:  # A process that it forked may hold its pipe open.
-                self._bury(worker)
-                continue
-            self._enforce_time_limit(worker)
+        live = [slot.worker for slot in self._slots.values() if not slot.ending]
+        seconds = POLL_SECONDS if len(live) == len(self._slots) else POLL_SECONDS / 10
+        heard, limit = self._crew.listen(live, seconds), self._run.options.trial_timeout
+        for number, slot in list(self._slots.items()):
+            if slot.worker in heard:
+                self._answer(slot, heard[slot.worker])
+            if slot.ending:
+                if slot.ending.done():
+                    self._bury(self._slots.pop(number), slot.ending.result())
+            elif slot.attempt and limit is not None and time.monotonic() - slot.since > limit:
+                slot.timed_out = True
+                self._end(slot, 0, self._grace)
 
-    def _answer(self, worker: _Worker, message: object) -> None:
+    def _answer(self, slot: _Slot, message: Any) -> None:
         match message:
             case Booted():
-                worker.process.reply(self._setup)
+                slot.worker.reply(self._crew.setup)
             case LoadFailed(error):
                 raise InvalidArgumentError(
-                    f"The objective cannot be loaded in a worker process: {error}. {_HOW_TO_SEND}"
+                    f"The objective cannot be loaded in a worker process: {error}. {HOW_TO_SEND}"
                 )
             case Free(ending):
-                worker.loaded, worker.attempt, self._failed_starts = True, None, 0
-                if ending is not None:
-                    self._run.conclude(ending)
+                attempt, slot.attempt, slot.loaded = slot.attempt, None, True
+                self._failed_starts, self._asked_at, self._done = 0, 0.0, False
+                if attempt and ending is not None:
+                    self._run.conclude(attempt, ending)
             case Notice(topic, text):
                 self._run.warn(topic, text)
-                worker.process.reply(None)
+                slot.worker.reply(None)
+            case Gone():
+                self._end(slot, 1, self._grace)
             case CtrlC():
                 raise KeyboardInterrupt
             case _:
                 try:
-                    worker.process.reply(self._run.send(message))  # type: ignore[arg-type]
+                    slot.worker.reply(self._run.send(message))
                 except (InvalidArgumentError, StaleAttemptError) as error:
-                    worker.process.reply(error)
+                    slot.worker.reply(error)
 
-    def _bury(self, worker: _Worker) -> None:
-        how = worker.process.end(patience=1, grace=self._grace)
-        self._workers.remove(worker)
-        if worker.attempt:
-            self._run.conclude(Release(worker.attempt, f"Its worker {how}.", counts=True))
-        elif not worker.loaded:
+    def _end(self, slot: _Slot, patience: float, grace: float) -> Future[str]:
+        if slot.ending is None:
+            grace = grace if slot.attempt else 0
+            slot.ending = self._enders.submit(slot.worker.end, patience=patience, grace=grace)
+        return slot.ending
+
+    def _bury(self, slot: _Slot, how: str) -> None:
+        if attempt := slot.attempt:
+            self._done = False
+            if slot.timed_out:
+                limit = self._run.options.trial_timeout
+                reason = f"It timed out: it ran for longer than trial_timeout={limit:g} s."
+                self._run.conclude(attempt, Fail(attempt, reason), raised=False)
+            else:
+                self._run.conclude(attempt, Release(attempt, f"Its worker {how}.", counts=True))
+        elif not slot.loaded and not self._run.limits.halt:
             self._failed_starts += 1
-            if self._failed_starts >= _FAILED_STARTS * self._size:
+            if self._failed_starts >= _FAILED_STARTS * self._crew.size:
                 raise ForktuneError(
                     f"Workers keep dying before they load the objective; the last {how}. "
                     "See their output above."
                 )
 
-    def _enforce_time_limit(self, worker: _Worker) -> None:
-        limit = self._trial_timeout
-        if worker.attempt and limit is not None and time.monotonic() - worker.since > limit:
-            worker.process.end(grace=self._grace)
-            self._workers.remove(worker)
-            reason = f"It timed out: it ran for longer than trial_timeout={limit:g} s."
-            self._run.conclude(Fail(worker.attempt, reason), raised=False)
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    def _dismiss(self, patience: float, grace: float) -> None:
+        endings = [self._end(slot, patience * slot.loaded, grace) for slot in self._slots.values()]
+        try:
+            wait(endings, patience + grace + 1)
+        finally:
+            for slot, ending in zip(self._slots.values(), endings, strict=True):
+                if not ending.done():
+                    slot.worker.kill()
+            self._enders.shutdown()
+            self._crew.close()

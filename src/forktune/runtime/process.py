@@ -1,31 +1,38 @@
-"""A worker process as its driver holds it."""
+"""Worker processes on this machine, as their driver holds them."""
 
+import math
+import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
+from multiprocessing.connection import wait
 
+from forktune.runtime.crew import Gone
+from forktune.runtime.gpus import VISIBLE
 from forktune.runtime.streams import Streams
 from forktune.runtime.tree import ProcessTree, fate
+from forktune.runtime.worker import Setup
 
 # Not multiprocessing's spawn, which would run the user's script again from the top.
 _BOOT = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from forktune.runtime.worker import main; main(int(sys.argv[1]))"
+    "import sys; sys.path[:] = sys.argv[3:]; "
+    "from forktune.runtime.worker import main; main(*map(int, sys.argv[1:3]))"
 )
 
 
 class WorkerProcess:
-    def __init__(self, environment: Mapping[str, str], streams: Streams) -> None:
+    def __init__(self, environment: Mapping[str, str], streams: Streams, notices: int) -> None:
         self.connection, far_end = Pipe()
         with far_end:
+            passed = [far_end.fileno(), notices]
             self._tree = ProcessTree(
-                [sys.executable, "-u", "-c", _BOOT, str(far_end.fileno()), *map(str, sys.path)],
+                [sys.executable, "-u", "-c", _BOOT, *map(str, [*passed, *sys.path])],
                 environment,
                 grace=0,
-                pass_fds=[far_end.fileno()],
+                pass_fds=passed,
                 stdin=subprocess.DEVNULL,
                 stdout=streams.stdout,
                 stderr=streams.stderr,
@@ -35,17 +42,68 @@ class WorkerProcess:
     def exited(self) -> bool:
         return self._tree.process.poll() is not None
 
+    def receive(self) -> object:
+        try:
+            return self.connection.recv()
+        except (EOFError, OSError):
+            return Gone()
+
     def reply(self, message: object) -> None:
         # A worker that has died is noticed by the next read.
         with suppress(OSError):
             self.connection.send(message)
 
-    def terminate(self) -> None:
-        self._tree.members.signal(signal.SIGTERM)
-
     def end(self, *, patience: float = 0, grace: float = 0) -> str:
-        """Give it `patience` seconds to exit by itself, stop its tree, and say how it went."""
         self.connection.close()
         with suppress(subprocess.TimeoutExpired):
             self._tree.process.wait(patience)
+        if grace:  # That is for its program. The worker would sit it out.
+            self._tree.members.find()
+            self._tree.process.kill()
         return fate(self._tree.end(grace))
+
+    def kill(self) -> None:
+        self._tree.members.signal(signal.SIGKILL)
+
+
+class ProcessCrew:
+    def __init__(
+        self, setup: Setup, size: int, cpus: float | None, gpus: list[str], streams: Streams
+    ) -> None:
+        self.setup, self.size = setup, size
+        self._gpus, self._streams = gpus, streams
+        # Left alone, each worker's BLAS would start a thread for every core.
+        share = {"OMP_NUM_THREADS": str(max(_cores() // size, 1))} if size > 1 else {}
+        chosen = {} if cpus is None else {"OMP_NUM_THREADS": str(math.ceil(cpus))}
+        self._environment = share | dict(os.environ) | chosen
+        # Nobody reads it, so one byte leaves it readable for all.
+        self._notices, self._announcements = os.pipe()
+
+    def start(self, slot: int) -> WorkerProcess:
+        # CUDA reads this once, so a worker keeps its share for life.
+        pinned = {VISIBLE: self._gpus[slot]} if self._gpus else {}
+        return WorkerProcess(self._environment | pinned, self._streams, self._notices)
+
+    def listen(
+        self, workers: Sequence[WorkerProcess], seconds: float
+    ) -> dict[WorkerProcess, object]:
+        speaking = wait([worker.connection for worker in workers], seconds)
+        # A process that a dead worker forked may hold its pipe open.
+        return {
+            worker: worker.receive() if worker.connection in speaking else Gone()
+            for worker in workers
+            if worker.connection in speaking or worker.exited
+        }
+
+    def announce_preemption(self) -> None:
+        os.write(self._announcements, b"!")
+
+    def close(self) -> None:
+        os.close(self._notices)
+        os.close(self._announcements)
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -5,17 +5,28 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
 import msgspec
 
-from forktune.core import results
+from forktune.core import events, results
 from forktune.core.engine import Turn
 from forktune.core.errors import ForktuneError, RunFailedError, StaleAttemptError, StorageError
-from forktune.core.requests import Assignment, Claim, Done, Fail, Refund, Release, Request, Wait
+from forktune.core.records import AttemptId
+from forktune.core.requests import (
+    Assignment,
+    Claim,
+    Done,
+    Fail,
+    Finish,
+    Refund,
+    Release,
+    Request,
+    Wait,
+)
 from forktune.core.settings import Limits
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
@@ -31,6 +42,9 @@ FIRST_FAILURES = 5
 FAILURES_IN_A_ROW = 20
 # SQLite cannot tell a process that another has written, so an idle worker asks again.
 POLL_SECONDS = 0.1
+_SECONDS_TO_LEAVE = 1.0
+# What seldom brings work for a free worker. If it does, the next poll finds it.
+_ROUTINE = frozenset({events.Reported, events.ParamSet, events.AttrSet, events.StateKept})
 
 
 class Run:
@@ -43,7 +57,10 @@ class Run:
         self.timeout = options.timeout
         self._began = time.monotonic()
         self._lease = Lease.for_this_process(
-            secrets.token_hex(6), options.lease, runs_objective=inline and not external
+            secrets.token_hex(6),
+            options.lease,
+            driver.log.host,
+            runs_objective=inline and not external,
         )
         self._label = f"{socket.gethostname().partition('.')[0]}:{os.getpid()}"
         self._external = external
@@ -52,6 +69,10 @@ class Run:
         self._raised: dict[int, bool] = {}
         self._streak = 0
         self._stopped_by: StoppedBy | None = None
+        self._preempted = False
+        self.on_preemption: Callable[[], None] | None = None
+        # Whether anything that may bring work has happened since the last claim.
+        self.has_news = False
 
     @property
     def seconds(self) -> float:
@@ -64,6 +85,7 @@ class Run:
         heart = threading.Thread(
             target=self._beat, args=(leaving,), name="forktune-lease", daemon=True
         )
+        self.driver.hold = self._lease.seconds
         try:
             heart.start()
             self.driver.delete_strays()
@@ -71,10 +93,21 @@ class Run:
             self.driver.sweep()
         except BaseException:
             # If the storage is what failed, that error is the one to show.
-            with suppress(StorageError):
-                self._leave(leaving, heart)
+            self.driver.patience = _SECONDS_TO_LEAVE
+            try:
+                with suppress(StorageError):
+                    self._leave(leaving, heart)
+            finally:
+                self.driver.patience = None
             raise
         self._leave(leaving, heart)
+
+    def preempt(self) -> None:
+        """Have running trials save and wait. Called from a signal handler."""
+        self._preempted = True
+        self._halt("preempted", "The run got SIGTERM.")
+        if self.on_preemption:
+            self.on_preemption()
 
     def is_over(self) -> bool:
         """Whether there is no work, and none can come."""
@@ -85,6 +118,7 @@ class Run:
         token = f"{self._lease.owner}-{self._claims}"
         request = Claim(token, self._lease.owner, worker=f"{self._label}/{slot}")
         reply = self.driver.claim(request, self._limits_now(), self._lease, self._hear)
+        self.has_news = False
         if isinstance(reply, Assignment):
             self._raised.setdefault(reply.attempt.trial, False)
         elif isinstance(reply, Wait):
@@ -101,10 +135,17 @@ class Run:
     def warn(self, topic: str, message: str) -> None:
         self.driver.warn(topic, message)
 
-    def conclude(self, ending: Ending | Release, *, raised: bool = True) -> None:
+    def conclude(
+        self, attempt: AttemptId, ending: Ending | Release, *, raised: bool = True
+    ) -> None:
         """Hand in the end of an attempt. A `Fail` counts towards giving up if it was `raised`."""
+        if self._preempted and self._may_be_of_the_signal(ending):
+            ending = Release(attempt, "Its run got SIGTERM.", counts=False)
         try:
             if isinstance(ending, ForktuneError):
+                # The new owner of a trial deletes the folders of the old, under its feet.
+                with self.driver.reading() as view:
+                    Turn(view, self.driver.plugins).attempt(attempt)
                 raise ending
             self.send(ending)
         except StaleAttemptError as error:
@@ -115,7 +156,7 @@ class Run:
             self.driver.delete_strays()
         if isinstance(ending, Release):
             return
-        number = ending.attempt.trial
+        number = attempt.trial
         with self.driver.reading() as view:
             state = view.trials[number].state
         # One replicate's return says nothing of its trial, and a fan fails only once.
@@ -155,7 +196,16 @@ class Run:
             self.warn(reason, reason)
         return summary
 
+    def _may_be_of_the_signal(self, ending: Ending | Release) -> bool:
+        """A batch system also signals programs and data loaders. Their end is no verdict."""
+        if isinstance(ending, Finish) and self._external and ending.values is None:
+            with self.driver.reading() as view:
+                replica = view.trials[ending.attempt.trial].replicas[ending.attempt.replicate]
+                return replica.last_step is None or not view.is_final(replica, replica.last_step)
+        return isinstance(ending, Fail | Release)
+
     def _hear(self, turn: Turn) -> None:
+        self.has_news = self.has_news or not _ROUTINE.issuperset(map(type, turn.events))
         if listeners := self.options.listeners:
             # All are made first, since a listener that reads the study may move the view on.
             for event in list(published(turn.view, turn.events)):

@@ -7,7 +7,7 @@ from forktune.core.results import FrozenTrial
 from forktune.core.states import TrialState
 
 StoppedBy: TypeAlias = Literal[
-    "trials", "sampler", "budget", "timeout", "failures", "asked", "listener"
+    "trials", "sampler", "budget", "timeout", "failures", "asked", "listener", "preempted"
 ]
 
 

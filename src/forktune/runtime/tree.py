@@ -34,7 +34,7 @@ class Members:
 
     def signal(self, number: int) -> bool:
         """Send it to every member, and say whether there was any."""
-        members = self._find()
+        members = self.find()
         for process in members:
             with suppress(psutil.Error):
                 process.send_signal(number)
@@ -52,17 +52,18 @@ class Members:
             while self.signal(signal.SIGKILL) and time.monotonic() < deadline:
                 time.sleep(_POLL_SECONDS / 5)
 
-    def _find(self) -> set[psutil.Process]:
+    def find(self) -> set[psutil.Process]:
+        """Those found stay members, even once the parent that they were found through dies."""
         found = set(filter(_is_alive, self._known))
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
                 if os.getsid(pid) == self._leader or self._mark in process.environ():
                     found.add(process)
-        self._known = set(filter(_is_alive, found))
-        for process in list(self._known):
+        for process in list(filter(_is_alive, found)):
             with suppress(psutil.Error):
-                self._known.update(filter(_is_alive, process.children(recursive=True)))
+                found.update(process.children(recursive=True))
+        self._known = set(filter(_is_alive, found))
         return self._known
 
 

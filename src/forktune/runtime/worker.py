@@ -1,21 +1,26 @@
-"""The worker process's side: load the objective once, then run attempt after attempt.
+"""A worker's side: load the objective once, then run attempt after attempt.
 
 The worker always speaks first, and the driver answers each message once.
 """
 
 import os
 import pickle
+import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from forktune.core.errors import ForktuneError
 from forktune.core.requests import Request
 from forktune.runtime.objective import Ending, run_objective
 from forktune.storage.checkpoints import CheckpointStore
+
+_SECONDS_FOR_THE_DRIVER_TO_SAY = 3.0
 
 
 @dataclass(frozen=True)
@@ -53,16 +58,18 @@ class CtrlC:
     """The objective raised KeyboardInterrupt, which ends the run as it would inline."""
 
 
-class _Pipe:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+class Line:
+    """A worker's line to its driver, over any way of passing bytes."""
+
+    def __init__(self, put: Callable[[bytes], None], get: Callable[[], bytes]) -> None:
+        self._put, self._get = put, get
         self._lock = threading.Lock()
 
     def exchange(self, message: object) -> Any:
         with self._lock:
             try:
-                self._connection.send(message)
-                return self._connection.recv()
+                self._put(pickle.dumps(message))
+                return pickle.loads(self._get())
             except (EOFError, OSError):
                 raise _DriverLeft from None
 
@@ -80,16 +87,33 @@ class _DriverLeft(BaseException):
     pass
 
 
-def main(descriptor: int) -> None:
+def main(descriptor: int, notices: int) -> None:
     os.set_inheritable(descriptor, False)
-    pipe = _Pipe(Connection(descriptor))
-    try:
-        _serve(pipe)
-    except _DriverLeft:
-        return
+    os.set_inheritable(notices, False)
+    _outlive_preemption(notices)
+    connection = Connection(descriptor)
+    with suppress(_DriverLeft):
+        serve(Line(connection.send_bytes, connection.recv_bytes))
 
 
-def _serve(pipe: _Pipe) -> None:
+def _outlive_preemption(notices: int) -> None:
+    """Slurm sends SIGTERM to every process of a job. If the driver had it too, go on and save."""
+
+    def terminate(number: int, _: object) -> None:
+        if not wait([notices], _SECONDS_FOR_THE_DRIVER_TO_SAY):
+            _reset_sigterm()
+            signal.raise_signal(number)
+
+    signal.signal(signal.SIGTERM, terminate)
+    # A process that the objective forks may be stuck where no Python handler can run.
+    os.register_at_fork(after_in_child=_reset_sigterm)
+
+
+def _reset_sigterm() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def serve(pipe: Line) -> None:
     setup: Setup = pipe.exchange(Booted())
     sys.argv = setup.argv
     try:

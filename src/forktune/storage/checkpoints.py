@@ -1,24 +1,26 @@
 """Managed checkpoints: one folder each, which counts only once the log names it."""
 
+import errno
 import os
 import pickle
 import re
 import secrets
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from forktune.core.errors import InvalidArgumentError, NoResultError, StorageError
 from forktune.core.events import Checkpoint
 from forktune.core.records import AttemptId
-from forktune.core.settings import Settings
+from forktune.storage.outages import Outage
 
 _STATE_FILE = "state.pkl"
 _NAME = re.compile(r"trial-(\d+)-(\d+)-(\d+)-[0-9a-f]{8}")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_ALL_BUT_FULL_BYTES = 2**20
 
 
 def folder_of(ref: str) -> str:
@@ -26,28 +28,61 @@ def folder_of(ref: str) -> str:
     return ref.partition("/")[0]
 
 
-@dataclass(frozen=True, slots=True)
+def makers(folders: Iterable[str]) -> dict[str, AttemptId]:
+    """Those that are checkpoints' folders, and the attempt that made each."""
+    matches = map(_NAME.fullmatch, folders)
+    return {match[0]: AttemptId(*map(int, match.groups())) for match in matches if match}
+
+
+@dataclass(frozen=True)
 class CheckpointStore:
     """One study's folder. It is a plain value, so that workers can be sent it."""
 
+    # The study's name and uid.
+    name: str
     root: Path
-    # Whether the study outlives its process, so that its files are worth syncing to disk.
-    durable: bool
     # For the output of programs.
     logs: Path
+    # Whether the study outlives its process, so that its files are worth syncing to disk.
+    durable: bool = True
+    # Whether other machines use it. It is then made once, and one that lacks it must not make it.
+    shared: bool = False
 
-    @classmethod
-    def of(cls, settings: Settings, database: Path | None) -> Self:
-        words = re.findall(r"[A-Za-z0-9_]+", f"{settings.name[:40]} {settings.uid}")
-        folder = "-".join(words)
-        if database:
-            base = database.parent / (settings.checkpoints or f"{database.name}.checkpoints")
-            return cls(base / folder, True, database.with_name(f"{database.name}.logs") / folder)
-        root = Path(settings.checkpoints or tempfile.gettempdir(), folder)
-        return cls(root, False, root / "logs")
+    @property
+    def place(self) -> str:
+        return str(self.root)
+
+    def establish(self) -> Self:
+        """Make the place now, for other machines to find."""
+        with self._writing():
+            self._make_root()
+        return replace(self, shared=True)
+
+    def for_other_machines(self) -> Self:
+        return self if self.shared else self.establish()
+
+    def require_reachable(self) -> None:
+        """Tell a place that this machine cannot see from one whose checkpoints were deleted."""
+        if self.shared and not self.root.is_dir():
+            raise StorageError(
+                f"The checkpoint folder {self.root} does not exist on {os.uname().nodename}. "
+                "Several machines need checkpoints= to be a folder that they all mount, or a URL "
+                "such as s3://bucket/path. If it was deleted, make it again."
+            )
+
+    def for_attempt(self) -> Self:
+        return self
+
+    def tidy(self) -> None:
+        """Drop what was only kept on this machine for one attempt."""
 
     def locate(self, checkpoint: Checkpoint) -> str:
         return str(self.folder(checkpoint.ref)) if checkpoint.managed else checkpoint.ref
+
+    def fetch(self, ref: str) -> Path:
+        """Its path on this machine."""
+        self.require_reachable()
+        return self.folder(ref)
 
     def folder(self, ref: str) -> Path:
         # The name comes from the database, and what it names may be deleted.
@@ -58,8 +93,10 @@ class CheckpointStore:
     def create(self, attempt: AttemptId) -> Checkpoint:
         """An empty folder, with a name that no other attempt can use."""
         ref = "trial-{}-{}-{}-{}".format(*attempt, secrets.token_hex(4))
+        if self.shared:
+            self.require_reachable()
         with self._writing():
-            self.root.mkdir(mode=0o777 if self.durable else 0o700, parents=True, exist_ok=True)
+            self._make_root()
             self.folder(ref).mkdir()
         return Checkpoint(ref, managed=True)
 
@@ -68,10 +105,10 @@ class CheckpointStore:
             self.logs.mkdir(parents=True, exist_ok=True)
         return self.logs / "trial-{}-{}-{}.log".format(*attempt)
 
-    def write_state(self, checkpoint: Checkpoint, state: object) -> None:
+    def write_state(self, ref: str, state: object) -> None:
         import cloudpickle
 
-        with self._writing(), (self.folder(checkpoint.ref) / _STATE_FILE).open("wb") as file:
+        with self._writing(), (self.folder(ref) / _STATE_FILE).open("wb") as file:
             try:
                 cloudpickle.dump(state, file)
             except OSError:
@@ -82,33 +119,30 @@ class CheckpointStore:
                     "your own files in trial.checkpoint_dir()."
                 ) from error
 
-    def seal(self, checkpoint: Checkpoint) -> None:
-        """Put the folder on disk before the log names it, so no power cut leaves half of it."""
-        if not self.durable:
-            return
-        folder = self.folder(checkpoint.ref)
+    def seal(self, ref: str) -> bool:
+        """Make it last before the log names it, and say whether there is anything to name."""
+        folder = self.folder(ref)
         with self._writing():
-            for path in (*folder.rglob("*"), folder, folder.parent):
-                if not path.is_symlink() and (path.is_file() or path.is_dir()):
-                    descriptor = os.open(path, os.O_RDONLY)
-                    try:
-                        os.fsync(descriptor)
-                    finally:
-                        os.close(descriptor)
+            for path in (*folder.rglob("*"), folder, folder.parent) if self.durable else ():
+                # A program may have moved on, and replaced these files by newer ones.
+                with suppress(FileNotFoundError):
+                    _sync(path)
+        return True
 
     def read_state(self, checkpoint: Checkpoint) -> Any:
         place = self.locate(checkpoint)
-        if checkpoint.managed and not self.exists(checkpoint.ref):
+        folder = self.fetch(checkpoint.ref) if checkpoint.managed else None
+        if folder and not self.folder(folder_of(checkpoint.ref)).is_dir():
             raise NoResultError(
                 f"The checkpoint {place} is missing. If the database was moved, move its "
                 "checkpoint folder with it."
             )
-        if not checkpoint.managed or not Path(place, _STATE_FILE).exists():
+        if not folder or not (folder / _STATE_FILE).exists():
             raise NoResultError(
                 f"The checkpoint {place!r} was not saved with state=. Read the trial's "
                 "`checkpoint` attribute, and load it yourself."
             )
-        with Path(place, _STATE_FILE).open("rb") as file:
+        with (folder / _STATE_FILE).open("rb") as file:
             return pickle.load(file)
 
     def exists(self, ref: str) -> bool:
@@ -116,24 +150,51 @@ class CheckpointStore:
 
     def delete(self, refs: Iterable[str]) -> None:
         for ref in refs:
-            path = self.folder(ref)
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path, ignore_errors=True)
-            else:
-                with suppress(OSError):
-                    path.unlink()
+            self.delete_here(ref)
+
+    def delete_here(self, ref: str) -> None:
+        path = self.folder(ref)
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            with suppress(OSError):
+                path.unlink()
+
+    def delete_all(self) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)
 
     def contents(self) -> dict[str, AttemptId]:
-        """Every checkpoint on disk, whole or not, and the attempt that made it."""
-        matches = (_NAME.fullmatch(path.name) for path in self.root.glob("trial-*"))
-        return {match[0]: AttemptId(*map(int, match.groups())) for match in matches if match}
+        """Every checkpoint that is stored, whole or not, and the attempt that made it."""
+        return makers(path.name for path in self.root.glob("trial-*"))
+
+    def blame_a_full_disk(self, error: BaseException | None = None) -> None:
+        """Raise if that is why a user's own save failed. PyTorch, for one, does not say."""
+        with suppress(OSError):
+            full = getattr(error, "errno", None) in _NO_ROOM
+            if full or shutil.disk_usage(self.root).free < _ALL_BUT_FULL_BYTES:
+                raise StorageError(
+                    f"Cannot write a checkpoint in {self.root}: the disk is full. "
+                    "Fix that and run again; no trial is lost."
+                ) from error
+
+    def _make_root(self) -> None:
+        self.root.mkdir(mode=0o777 if self.durable else 0o700, parents=True, exist_ok=True)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise StorageError(
-                f"Cannot write a checkpoint in {self.root}: {error.strerror or error}. "
-                "Fix that and run again; no trial is lost."
-            ) from error
+            fault = f"Cannot write a checkpoint in {self.root}: {error.strerror or error}."
+            if error.errno in _NO_ROOM:
+                raise Outage(fault) from error
+            raise StorageError(f"{fault} Fix that and run again; no trial is lost.") from error
+
+
+def _sync(path: Path) -> None:
+    if not path.is_symlink() and (path.is_file() or path.is_dir()):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,12 +1,14 @@
 """Leases: who is alive, as far as the storage can tell."""
 
 import os
-import socket
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
+
+DEFAULT_LEASE = 60
+LEASE_COLUMNS = "owner, seconds, expires, host, pid, born, runs_objective"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Lease:
     """One owner's hold on its attempts, until `expires` or until its process is seen to be dead."""
 
@@ -21,17 +23,20 @@ class Lease:
     runs_objective: bool = True
 
     @classmethod
-    def for_this_process(cls, owner: str, seconds: float, *, runs_objective: bool) -> Self:
+    def for_this_process(
+        cls, owner: str, seconds: float, host: str, *, runs_objective: bool
+    ) -> Self:
         pid = os.getpid()
-        return cls(owner, seconds, 0.0, socket.gethostname(), pid, _birth(pid), runs_objective)
+        return cls(owner, seconds, 0.0, host, pid, _birth(pid), runs_objective)
 
     @property
-    def is_local(self) -> bool:
-        return self.host == socket.gethostname()
+    def row(self) -> tuple[Any, ...]:
+        """In the order of `LEASE_COLUMNS`."""
+        return tuple(vars(self).values())
 
-    def lapse(self, now: float) -> str | None:
-        """Why it no longer holds; None while it does."""
-        if self.pid is not None and self.is_local:
+    def lapse(self, now: float, host: str) -> str | None:
+        """Why it no longer holds, as seen from `host`; None while it does."""
+        if self.pid is not None and self.host == host:
             # The time of birth tells the owner from a later process with its pid.
             born = _birth(self.pid)
             if born is None or abs(born - (self.born or 0)) > 2:

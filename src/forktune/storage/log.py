@@ -1,21 +1,60 @@
 """The interface of one study's log."""
 
+import socket
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
+from forktune.core.errors import StorageError
 from forktune.storage.leases import Lease
+
+FORMAT_VERSION = 1
+
+# When an event was stored, in seconds since the epoch, and its JSON.
+Row: TypeAlias = tuple[float, str]
+
+
+class Head(NamedTuple):
+    """Where a log ends. It is stored apart from the events, so that a lost or changed one shows."""
+
+    length: int = 0
+    # The CRC-32 of all the bodies. None in a log from before there was one.
+    checksum: int | None = 0
+
+    def after(self, rows: Sequence[Row]) -> "Head":
+        checksum = self.checksum or 0
+        for _, body in rows:
+            checksum = zlib.crc32(body.encode(), checksum)
+        return Head(self.length + len(rows), checksum)
 
 
 class Log(ABC):
-    """An append-only list of JSON bodies, and the leases beside it. One thread at a time."""
+    """An append-only list of events, with leases and a snapshot beside it. One thread at a time."""
 
+    # How messages name the storage. It never holds a password.
+    place: str
     # The database file, if there is one. Checkpoints go beside it by default.
     path: Path | None = None
+    # Whether drivers on several hosts may use it.
+    shared = False
+
+    @property
+    def host(self) -> str:
+        """This host, as its leases name it. Within one, a pid says whether a driver lives."""
+        return socket.gethostname()
 
     @abstractmethod
-    def begin(self, *, durable: bool = False) -> None:
-        """Wait for the study's write lock. A `durable` commit also survives a power cut."""
+    def begin(self, *, durable: bool = False, hold: float = 60.0) -> Head:
+        """Wait for the study's write lock. A `durable` commit also survives a power cut.
+
+        A storage that can take the lock back does so after `hold` silent seconds.
+        """
+
+    @abstractmethod
+    def began_at(self) -> float:
+        """When `begin` was called, by the clock that leases expire by."""
 
     @abstractmethod
     def commit(self) -> None: ...
@@ -25,11 +64,16 @@ class Log(ABC):
         """Undo the open transaction, if there is one."""
 
     @abstractmethod
-    def read(self, start: int) -> Sequence[tuple[float, str]]:
-        """The events from position `start` on. Needs no transaction."""
+    def head(self) -> Head:
+        """Needs no transaction."""
 
     @abstractmethod
-    def append(self, start: int, rows: Sequence[tuple[float, str]]) -> None: ...
+    def read(self, start: int, stop: int) -> Sequence[Row]:
+        """The events that it has from position `start` up to `stop`. Needs no transaction."""
+
+    @abstractmethod
+    def append(self, rows: Sequence[Row], head: Head) -> None:
+        """Add the events that bring the log to `head`."""
 
     @abstractmethod
     def leases(self) -> list[Lease]: ...
@@ -42,9 +86,32 @@ class Log(ABC):
     def drop_lease(self, owner: str) -> None: ...
 
     @abstractmethod
+    def snapshot(self) -> bytes | None: ...
+
+    @abstractmethod
+    def snapshot_position(self) -> int:
+        """How many events the snapshot stands for; 0 with none."""
+
+    @abstractmethod
+    def save_snapshot(self, position: int, data: bytes) -> None:
+        """Replace the snapshot, in a transaction of its own."""
+
+    @abstractmethod
+    def study_names(self) -> list[str]:
+        """Every study in the same storage, oldest first."""
+
+    @abstractmethod
     def flush(self) -> None:
         """Make everything committed safe from a power cut."""
 
     @abstractmethod
     def close(self) -> None:
         """Let go of any connection. Later use makes a new one."""
+
+
+def require_format(place: str, version: object) -> None:
+    if version != FORMAT_VERSION:
+        raise StorageError(
+            f"{place} has format version {version}, but this forktune reads version "
+            f"{FORMAT_VERSION}. Upgrade forktune to open it."
+        )

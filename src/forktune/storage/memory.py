@@ -5,34 +5,47 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from forktune.storage.leases import Lease
-from forktune.storage.log import Log
+from forktune.storage.log import Head, Log, Row
+
+MEMORY = ":memory:"
 
 
 class MemoryLog(Log):
     """It holds JSON too, so that a study behaves the same here as in a database."""
 
-    def __init__(self) -> None:
-        self._bodies: list[tuple[float, str]] = []
-        self._leases: dict[str, Lease] = {}
-        self._before: tuple[int, dict[str, Lease]] | None = None
+    place = MEMORY
 
-    def begin(self, *, durable: bool = False) -> None:
-        self._before = (len(self._bodies), self._leases)
+    def __init__(self) -> None:
+        self._rows: list[Row] = []
+        self._head = Head()
+        self._leases: dict[str, Lease] = {}
+        self._before: tuple[Head, dict[str, Lease]] | None = None
+
+    def begin(self, *, durable: bool = False, hold: float = 60.0) -> Head:
+        self._before = (self._head, self._leases)
+        return self._head
+
+    def began_at(self) -> float:
+        return time.time()
 
     def commit(self) -> None:
         self._before = None
 
     def rollback(self) -> None:
         if self._before:
-            length, self._leases = self._before
-            del self._bodies[length:]
+            self._head, self._leases = self._before
+            del self._rows[self._head.length :]
         self._before = None
 
-    def read(self, start: int) -> Sequence[tuple[float, str]]:
-        return self._bodies[start:]
+    def head(self) -> Head:
+        return self._head
 
-    def append(self, start: int, rows: Sequence[tuple[float, str]]) -> None:
-        self._bodies.extend(rows)
+    def read(self, start: int, stop: int) -> Sequence[Row]:
+        return self._rows[start:stop]
+
+    def append(self, rows: Sequence[Row], head: Head) -> None:
+        self._rows += rows
+        self._head = head
 
     def leases(self) -> list[Lease]:
         return list(self._leases.values())
@@ -43,6 +56,19 @@ class MemoryLog(Log):
 
     def drop_lease(self, owner: str) -> None:
         self._leases = {key: lease for key, lease in self._leases.items() if key != owner}
+
+    def snapshot(self) -> None:
+        return None
+
+    def snapshot_position(self) -> int:
+        """Nobody else will open it, so a snapshot is never due."""
+        return self._head.length
+
+    def save_snapshot(self, position: int, data: bytes) -> None:
+        pass
+
+    def study_names(self) -> list[str]:
+        return []
 
     def flush(self) -> None:
         pass

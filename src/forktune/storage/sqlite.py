@@ -2,23 +2,29 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 from forktune.core.errors import StorageError
-from forktune.storage.leases import Lease
-from forktune.storage.log import Log
-from forktune.storage.sqlite_file import LEASE_COLUMNS, SqliteFile
+from forktune.storage.leases import LEASE_COLUMNS, Lease
+from forktune.storage.log import Head, Log, Row
+from forktune.storage.sqlite_file import SqliteFile
 
 
 class SqliteLog(Log):
     def __init__(self, file: SqliteFile, study: str) -> None:
-        self.path = file.path
+        self.path, self.place = file.path, str(file.path)
         self._file = file
         self._name = study
         self._id: int | None = None
+        self._began_at = 0.0
 
-    def begin(self, *, durable: bool = False) -> None:
+    def begin(self, *, durable: bool = False, hold: float = 60.0) -> Head:
+        self._began_at = time.time()
         self._file.begin(durable=durable)
+        return self.head()
+
+    def began_at(self) -> float:
+        return self._began_at
 
     def commit(self) -> None:
         self._file.execute("COMMIT")
@@ -27,28 +33,34 @@ class SqliteLog(Log):
         self._file.rollback()
         self._id = None  # The study's row may have been part of what was undone.
 
-    def read(self, start: int) -> Sequence[tuple[float, str]]:
-        rows = self._file.query(
-            "SELECT position, time, body FROM forktune_events WHERE study = ? AND position >= ? "
-            "ORDER BY position",
-            (self._study_id(), start),
-        )
+    def head(self) -> Head:
+        # Every column, since a file that was made without heads is only given them by a write.
+        rows = self._file.query("SELECT * FROM forktune_studies WHERE name = ?", (self._name,))
         if not rows:
-            return ()
-        if rows[-1][0] != start + len(rows) - 1:
-            raise StorageError(
-                f"Study {self._name!r} in {self.path} has events missing. Restore a backup."
-            )
-        return [row[1:] for row in rows]
+            return Head()
+        self._id, _, *stored = rows[0]
+        if stored and stored[0] is not None:
+            if not isinstance(stored[0], int):
+                raise StorageError(f"{self.place} is damaged. Restore a backup.")
+            return Head(*stored)
+        sql = "SELECT coalesce(max(position) + 1, 0) FROM forktune_events WHERE study = ?"
+        return Head(self._file.query(sql, (self._id,))[0][0], None)
 
-    def append(self, start: int, rows: Sequence[tuple[float, str]]) -> None:
-        if self._study_id() is None:
-            self._file.execute("INSERT INTO forktune_studies (name) VALUES (?)", (self._name,))
-        study = self._study_id()
-        for position, row in enumerate(rows, start):
-            self._file.execute(
-                "INSERT INTO forktune_events VALUES (?, ?, ?, ?)", (study, position, *row)
-            )
+    def read(self, start: int, stop: int) -> Sequence[Row]:
+        return self._file.query(
+            "SELECT time, body FROM forktune_events WHERE study = ? AND position >= ? "
+            "AND position < ? ORDER BY position",
+            (self._study_id(), start, stop),
+        )
+
+    def append(self, rows: Sequence[Row], head: Head) -> None:
+        execute = self._file.execute
+        if (study := self._study_id()) is None:
+            execute("INSERT INTO forktune_studies (name) VALUES (?)", (self._name,))
+            study = self._study_id()
+        for position, row in enumerate(rows, head.length - len(rows)):
+            execute("INSERT INTO forktune_events VALUES (?, ?, ?, ?)", (study, position, *row))
+        execute("UPDATE forktune_studies SET length = ?, checksum = ? WHERE id = ?", (*head, study))
 
     def leases(self) -> list[Lease]:
         sql = f"SELECT {LEASE_COLUMNS} FROM forktune_leases WHERE study = ?"
@@ -58,11 +70,31 @@ class SqliteLog(Log):
         self._file.execute(
             f"REPLACE INTO forktune_leases (study, {LEASE_COLUMNS}) "
             "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (self._study_id(), *astuple(replace(lease, expires=time.time() + lease.seconds))),
+            (self._study_id(), *replace(lease, expires=time.time() + lease.seconds).row),
         )
 
     def drop_lease(self, owner: str) -> None:
         self._file.execute("DELETE FROM forktune_leases WHERE owner = ?", (owner,))
+
+    def snapshot(self) -> bytes | None:
+        data = self._of_snapshot("data")
+        return data if isinstance(data, bytes) else None
+
+    def snapshot_position(self) -> int:
+        position = self._of_snapshot("position")
+        return position if isinstance(position, int) else 0
+
+    def save_snapshot(self, position: int, data: bytes) -> None:
+        self._file.begin(durable=False)
+        try:
+            sql = "REPLACE INTO forktune_snapshots VALUES (?, ?, ?)"
+            self._file.execute(sql, (self._study_id(), position, data))
+            self.commit()
+        finally:
+            self.rollback()
+
+    def study_names(self) -> list[str]:
+        return self._file.study_names()
 
     def flush(self) -> None:
         self._file.flush()
@@ -72,6 +104,10 @@ class SqliteLog(Log):
 
     def _study_id(self) -> int | None:
         if self._id is None:
-            rows = self._file.query("SELECT id FROM forktune_studies WHERE name = ?", (self._name,))
-            self._id = rows[0][0] if rows else None
+            self.head()
         return self._id
+
+    def _of_snapshot(self, column: str) -> object:
+        sql = f"SELECT {column} FROM forktune_snapshots WHERE study = ?"
+        rows = self._file.query(sql, (self._study_id(),))
+        return rows[0][0] if rows else None

@@ -1,6 +1,7 @@
 """A SQLite file: opening it safely, its schema, and its format version."""
 
 import os
+import socket
 import sqlite3
 import time
 import warnings
@@ -9,11 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from forktune.core.errors import ForktuneWarning, StorageError
-from forktune.storage.leases import Lease
-
-FORMAT_VERSION = 1
-
-LEASE_COLUMNS = "owner, seconds, expires, host, pid, born, runs_objective"
+from forktune.storage.leases import LEASE_COLUMNS, Lease
+from forktune.storage.log import FORMAT_VERSION, require_format
+from forktune.storage.outages import Outage
 
 # The file may belong to other programs too, so names are prefixed and `user_version` left alone.
 _SCHEMA = (
@@ -27,6 +26,13 @@ _SCHEMA = (
         study INTEGER NOT NULL, owner TEXT NOT NULL PRIMARY KEY, seconds REAL NOT NULL,
         expires REAL NOT NULL, host TEXT, pid INTEGER, born REAL,
         runs_objective INTEGER NOT NULL)""",
+)
+# A file from before these existed is given them by its first write.
+_ADDITIONS = (
+    "ALTER TABLE forktune_studies ADD COLUMN length INTEGER",
+    "ALTER TABLE forktune_studies ADD COLUMN checksum INTEGER",
+    """CREATE TABLE forktune_snapshots (
+        study INTEGER PRIMARY KEY, position INTEGER NOT NULL, data BLOB NOT NULL)""",
 )
 
 _SMALLEST_DATABASE = 512
@@ -78,6 +84,8 @@ class SqliteFile:
         while True:
             try:
                 return self._connection.execute(sql, arguments).fetchall()
+            except UnicodeDecodeError as error:  # SQLite's own message quotes damaged bytes.
+                raise StorageError(f"{self.path} is damaged. Restore a backup.") from error
             except sqlite3.Error as error:
                 if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _CONTENDED:
                     raise self._explain(error) from error
@@ -158,30 +166,32 @@ class SqliteFile:
         self._connect("mode=rwc")
         self.execute("PRAGMA journal_mode = WAL")
         self.execute("PRAGMA synchronous = NORMAL")
-        if not self._has_schema:
+        if self._missing_schema():
             self.execute("BEGIN IMMEDIATE")
             self._inspect()
-            for statement in () if self._has_schema else _SCHEMA:
+            for statement in self._missing_schema():
                 self.execute(statement)
             self.execute("COMMIT")
         self._has_schema, self._writing, self._durable = True, True, False
 
+    def _missing_schema(self) -> tuple[str, ...]:
+        if not self._has_schema:
+            return _SCHEMA + _ADDITIONS
+        return () if self._has_table("forktune_snapshots") else _ADDITIONS
+
+    def _has_table(self, name: str) -> bool:
+        return bool(self.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
+
     def _inspect(self) -> None:
         """Refuse, before any write, a file that this version or this host must not use."""
-        self._has_schema = bool(
-            self.execute("SELECT 1 FROM sqlite_master WHERE name = 'forktune_format'")
-        )
+        self._has_schema = self._has_table("forktune_format")
         if not self._has_schema:
             return
         [(version,)] = self.execute("SELECT max(version) FROM forktune_format")
-        if version != FORMAT_VERSION:
-            raise StorageError(
-                f"{self.path} has format version {version}, but this forktune reads version "
-                f"{FORMAT_VERSION}. Upgrade forktune to open it."
-            )
+        require_format(str(self.path), version)
         for row in self.execute(f"SELECT {LEASE_COLUMNS} FROM forktune_leases"):
             lease = Lease(*row)
-            if lease.host and not lease.is_local and lease.expires > time.time():
+            if lease.host and lease.host != socket.gethostname() and lease.expires > time.time():
                 raise StorageError(
                     f"A driver on host {lease.host!r} is writing to {self.path}, and a SQLite file "
                     "is not safe to share between hosts. Work on that host, or wait until it "
@@ -189,8 +199,13 @@ class SqliteFile:
                 )
 
     def _explain(self, error: sqlite3.Error) -> StorageError:
-        if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_NOTADB:
+        code = getattr(error, "sqlite_errorcode", 0)
+        if code == sqlite3.SQLITE_NOTADB:
             return self._not_a_database()
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE):
+            return Outage(f"Cannot write to {self.path}: the disk is full.")
+        if code & 0xFF == sqlite3.SQLITE_CORRUPT:
+            return StorageError(f"{self.path} is cut short or damaged. Restore a backup.")
         return StorageError(f"Cannot use {self.path}: {error}.")
 
     def _not_a_database(self) -> StorageError:

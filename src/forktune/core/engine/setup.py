@@ -37,8 +37,10 @@ def settings_after(view: StudyView, plugins: Plugins, request: Configure) -> Set
 def _merged(stored: Settings, request: Configure) -> Settings:
     """The stored settings with the changes that are allowed; an error for any other."""
     given = {name: getattr(request.settings, name) for name in sorted(request.given)}
+    unplaced = request.needs_place and stored.checkpoints is None
+    changeable = CHANGEABLE | {"checkpoints"} if unplaced else CHANGEABLE
     for name, value in given.items():
-        if name not in CHANGEABLE and value != getattr(stored, name):
+        if name not in changeable and value != getattr(stored, name):
             argument = "direction" if name == "directions" else name
             raise InvalidArgumentError(
                 f"Study {stored.name!r} is stored with {argument}={_shown(getattr(stored, name))}, "

@@ -1,0 +1,129 @@
+"""Copying a study, with its managed checkpoints, to another storage."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from forktune.core import checks, codec
+from forktune.core.errors import InvalidArgumentError, StorageError
+from forktune.core.events import Configured
+from forktune.core.settings import Settings
+from forktune.runtime.driver import Driver
+from forktune.runtime.mirror import batches, require_unaltered
+from forktune.storage import MEMORY, open_log
+from forktune.storage.checkpoints import CheckpointStore, folder_of
+from forktune.storage.log import Head, Log, Row
+from forktune.storage.places import checked_place, store_for
+from forktune.storage.urls import is_url
+
+_CONFIGURED = '{"event":"Configured"'
+
+
+class Copied(NamedTuple):
+    name: str
+    place: str
+    trials: int
+    checkpoints: int
+
+
+def copy_study(
+    source: Driver, storage: str | os.PathLike[str], name: str | None, checkpoints: str | None
+) -> Copied:
+    """All or nothing. The copy has a uid of its own, so neither deletes the other's files."""
+    if storage == MEMORY:
+        raise InvalidArgumentError("A copy in memory would end with this command. Name a file.")
+    with source.reading() as view:
+        stored, refs, trials, head = (
+            view.settings,
+            list(view.managed),
+            len(view.trials),
+            source.head,
+        )
+    name = stored.name if name is None else checks.label("The copy's name", name)
+    with closing(open_log(storage, name)) as log:
+        _require_free(log, name, log.head())
+        place = _place(stored, log, checkpoints, needed=bool(refs))
+        settings = replace(stored, name=name, uid=secrets.token_hex(4), checkpoints=place)
+        store = store_for(settings, log)
+        if log.shared or is_url(place):
+            store.establish()
+        try:
+            copied = sum(_copy_checkpoint(source.store, store, ref) for ref in refs)
+            _append_all(log, name, _renamed(source.log, head, settings))
+        except BaseException:
+            store.delete_all()
+            raise
+        copy = Driver(log, source.plugins)
+        with copy.reading():
+            copy.snapshot_if_due()
+        copy.flush()
+    if copied < len(refs):
+        message = f"{len(refs) - copied} checkpoint(s) are missing from {source.store.place}."
+        source.warn(message, message)
+    return Copied(name, log.place, trials, copied)
+
+
+def _place(stored: Settings, log: Log, given: str | None, *, needed: bool) -> str | None:
+    if given is not None:
+        return checked_place(given, log.path)
+    if is_url(stored.checkpoints) or (log.shared and Path(stored.checkpoints or "").is_absolute()):
+        return stored.checkpoints
+    if log.shared and needed:
+        raise InvalidArgumentError(
+            "This study has checkpoints, and in PostgreSQL they need a place. Pass --checkpoints "
+            "with a folder that every machine mounts, or a URL such as s3://bucket/path."
+        )
+    return None
+
+
+def _require_free(log: Log, name: str, head: Head) -> None:
+    if head.length:
+        raise StorageError(f"{log.place} already has a study named {name!r}. Pass --as NAME.")
+
+
+def _copy_checkpoint(source: CheckpointStore, target: CheckpointStore, ref: str) -> bool:
+    source, top = source.for_attempt(), folder_of(ref)
+    source.fetch(ref)
+    if not source.folder(top).is_dir():
+        return False
+    shutil.copytree(
+        source.folder(top), target.folder(top), copy_function=_copy_new, dirs_exist_ok=True
+    )
+    return target.seal(ref)
+
+
+def _copy_new(source: str, target: str) -> None:
+    """A program's checkpoints share one folder, whose files need copying only once."""
+    if not Path(target).exists():
+        shutil.copy2(source, target)
+
+
+def _append_all(log: Log, name: str, parts: Iterator[Sequence[Row]]) -> None:
+    try:
+        _require_free(log, name, head := log.begin(durable=True))
+        for rows in parts:
+            log.append(rows, head := head.after(rows))
+        log.commit()
+    finally:
+        log.rollback()
+
+
+def _renamed(log: Log, head: Head, new: Settings) -> Iterator[Sequence[Row]]:
+    reached = Head()
+    for rows in batches(log, 0, head.length):
+        reached = reached.after(rows)
+        yield [(time, _with_identity(body, new)) for time, body in rows]
+    require_unaltered(log, reached, head)
+
+
+def _with_identity(body: str, new: Settings) -> str:
+    if body.startswith(_CONFIGURED) and isinstance(event := codec.decode(body), Configured):
+        settings = replace(event.settings, name=new.name, uid=new.uid, checkpoints=new.checkpoints)
+        return codec.encode(Configured(settings))
+    return body

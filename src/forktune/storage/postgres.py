@@ -1,0 +1,152 @@
+"""One study's log in PostgreSQL. A request costs two round trips: the lock, and the commit."""
+
+import socket
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from forktune.storage.leases import LEASE_COLUMNS, Lease
+from forktune.storage.log import Head, Log, Row
+from forktune.storage.postgres_server import LOCK_SPACE, PostgresServer
+
+_LONGEST_HOLD_SECONDS = 86_400
+_MOST_HELD_BACK = 5000
+
+
+class PostgresLog(Log):
+    shared = True
+
+    def __init__(self, server: PostgresServer, study: str) -> None:
+        self.place = server.place
+        self._server = server
+        self._name = study
+        self._lock = f"{LOCK_SPACE}, {zlib.crc32(study.encode()) >> 1}"
+        self._id: int | None = None
+        # Writes wait here, to travel with the commit.
+        self._statements: list[str] = []
+        self._arguments: list[Any] = []
+
+    @property
+    def host(self) -> str:
+        """Machines and containers may share a name, and must not judge each other's pids."""
+        with suppress(OSError):
+            boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+            return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').stat().st_ino}"
+        return socket.gethostname()
+
+    def begin(self, *, durable: bool = False, hold: float = 60.0) -> Head:
+        self._server.require_schema()
+        milliseconds = int(min(hold, _LONGEST_HOLD_SECONDS) * 1000) + 1
+        # An advisory lock is granted in the order that it was asked for, and a row's is not.
+        return self._head(
+            "BEGIN ISOLATION LEVEL READ COMMITTED;"
+            f"SET LOCAL idle_in_transaction_session_timeout = {milliseconds};"
+            f"SELECT pg_advisory_xact_lock({self._lock});"
+        )
+
+    def began_at(self) -> float:
+        return float(self._server.execute("SELECT extract(epoch FROM now())")[0][0])
+
+    def commit(self) -> None:
+        self._statements.append("COMMIT")
+        self._send()
+
+    def rollback(self) -> None:
+        self._statements, self._arguments, self._id = [], [], None
+        self._server.rollback()
+
+    def head(self) -> Head:
+        return self._head("")
+
+    def read(self, start: int, stop: int) -> Sequence[Row]:
+        return self._server.query(
+            "SELECT time, body FROM forktune_events WHERE study = %s AND position >= %s "
+            "AND position < %s ORDER BY position",
+            (self._study_id(), start, stop),
+        )
+
+    def append(self, rows: Sequence[Row], head: Head) -> None:
+        if self._study_id() is None:
+            self._server.execute("INSERT INTO forktune_studies (name) VALUES (%s)", (self._name,))
+        study, start = self._study_id(), head.length - len(rows)
+        values = ",".join(f"({study},{position},%s,%s)" for position in range(start, head.length))
+        self._write(
+            f"INSERT INTO forktune_events VALUES {values};"
+            f"UPDATE forktune_studies SET length = {head.length}, checksum = {head.checksum} "
+            f"WHERE id = {study}",
+            [part for row in rows for part in row],
+        )
+
+    def leases(self) -> list[Lease]:
+        # Nobody could renew while the server was down, so a restart begins every lease again.
+        expires = "greatest(expires, extract(epoch FROM pg_postmaster_start_time()) + seconds)"
+        columns = LEASE_COLUMNS.replace("expires", expires)
+        sql = f"SELECT {columns} FROM forktune_leases WHERE study = %s"
+        return [Lease(*row) for row in self._server.query(sql, (self._study_id(),))]
+
+    def renew(self, lease: Lease) -> None:
+        owner, seconds, _, *process = lease.row
+        self._write(
+            f"INSERT INTO forktune_leases (study, {LEASE_COLUMNS}) "
+            "VALUES (%s, %s, %s, extract(epoch FROM clock_timestamp()) + %s, %s, %s, %s, %s) "
+            "ON CONFLICT (owner) DO UPDATE "
+            "SET seconds = excluded.seconds, expires = excluded.expires",
+            (self._study_id(), owner, seconds, seconds, *process),
+        )
+
+    def drop_lease(self, owner: str) -> None:
+        self._write("DELETE FROM forktune_leases WHERE owner = %s", (owner,))
+
+    def snapshot(self) -> bytes | None:
+        data: bytes | None = self._of_snapshot("data")
+        return data
+
+    def snapshot_position(self) -> int:
+        return int(self._of_snapshot("position") or 0)
+
+    def save_snapshot(self, position: int, data: bytes) -> None:
+        self._server.execute(
+            "INSERT INTO forktune_snapshots VALUES (%s, %s, %s) ON CONFLICT (study) "
+            "DO UPDATE SET position = excluded.position, data = excluded.data",
+            (self._study_id(), position, data),
+        )
+
+    def study_names(self) -> list[str]:
+        rows = self._server.query("SELECT name FROM forktune_studies ORDER BY id")
+        return [name for (name,) in rows]
+
+    def flush(self) -> None:
+        """Each commit is already as safe as the server is set to make it."""
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _head(self, first: str) -> Head:
+        sql = f"{first}SELECT id, length, checksum FROM forktune_studies WHERE name = %s"
+        if not (rows := self._server.query(sql, (self._name,))):
+            return Head()
+        self._id, length, checksum = rows[0]
+        return Head(length, checksum)
+
+    def _study_id(self) -> int | None:
+        if self._id is None:
+            self.head()
+        return self._id
+
+    def _of_snapshot(self, column: str) -> Any:
+        sql = f"SELECT {column} FROM forktune_snapshots WHERE study = %s"
+        rows = self._server.query(sql, (self._study_id(),))
+        return rows[0][0] if rows else None
+
+    def _write(self, sql: str, arguments: Sequence[Any]) -> None:
+        self._statements.append(sql)
+        self._arguments += arguments
+        if len(self._arguments) > _MOST_HELD_BACK:
+            self._send()
+
+    def _send(self) -> None:
+        sql, arguments = ";".join(self._statements), self._arguments
+        self._statements, self._arguments = [], []
+        self._server.execute(sql, arguments)

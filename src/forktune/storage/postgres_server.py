@@ -1,0 +1,153 @@
+"""A PostgreSQL database: its connection, its schema, and what its errors mean."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from forktune.core.errors import InvalidArgumentError, StorageError
+from forktune.core.extras import needs_extra
+from forktune.storage.log import FORMAT_VERSION, require_format
+from forktune.storage.outages import Outage
+from forktune.storage.urls import hide_passwords
+
+with needs_extra("postgres", "PostgreSQL storage"):
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+    from psycopg.pq import TransactionStatus
+
+# The first half of the keys of forktune's advisory locks: "fork" in ASCII.
+LOCK_SPACE = 0x666F726B
+
+_SCHEMA = f"""
+    CREATE TABLE forktune_format (version integer NOT NULL);
+    INSERT INTO forktune_format VALUES ({FORMAT_VERSION});
+    CREATE TABLE forktune_studies (
+        id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text NOT NULL UNIQUE,
+        length bigint NOT NULL DEFAULT 0, checksum bigint DEFAULT 0);
+    CREATE TABLE forktune_events (
+        study integer NOT NULL, position bigint NOT NULL, time double precision NOT NULL,
+        body text NOT NULL, PRIMARY KEY (study, position));
+    CREATE TABLE forktune_leases (
+        study integer NOT NULL, owner text PRIMARY KEY, seconds double precision NOT NULL,
+        expires double precision NOT NULL, host text, pid integer, born double precision,
+        runs_objective boolean NOT NULL);
+    CREATE TABLE forktune_snapshots (
+        study integer PRIMARY KEY, position bigint NOT NULL, data bytea NOT NULL);
+    ALTER TABLE forktune_snapshots ALTER data SET STORAGE EXTERNAL
+"""
+
+# Left to itself, TCP takes from minutes to hours to give up on a host that has gone silent.
+_DEFAULTS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 25_000,
+    "fallback_application_name": "forktune",
+}
+# Classes of SQLSTATE: the connection, a deadlock, resources, a lock, an operator, the system.
+_MAY_PASS = ("08", "40", "53", "55", "57", "58")
+
+
+class PostgresServer:
+    """Connects on first use, and again after a connection is lost. Only a write makes tables."""
+
+    def __init__(self, url: str) -> None:
+        self._cursor: psycopg.ClientCursor[Any] | None = None
+        self._options = _options(url)
+        self.place = hide_passwords(url.partition("?")[0])
+        self._has_schema = False
+        # A server that was never reached is more likely a mistake than an outage.
+        self._was_reached = False
+
+    def __del__(self) -> None:
+        self.close()
+
+    def query(self, sql: str, arguments: Sequence[Any] = ()) -> list[Any]:
+        """Rows of forktune's tables; none if the tables are yet to be made."""
+        return self.execute(sql, arguments) if self._inspect() else []
+
+    def execute(self, sql: str, arguments: Sequence[Any] = ()) -> list[Any]:
+        """Any number of statements in one round trip. The rows are those of the last."""
+        cursor = self._cursor or self._connect()
+        try:
+            cursor.execute(sql, arguments or None)
+            while cursor.nextset():
+                pass
+            return [] if cursor.rownumber is None else cursor.fetchall()
+        except psycopg.Error as error:
+            lost = cursor.connection.closed
+            if lost:
+                self.close()
+            kind = Outage if lost or (error.sqlstate or "").startswith(_MAY_PASS) else StorageError
+            raise kind(f"Cannot use {self.place}: {self._cause(error)}.") from None
+
+    def require_schema(self) -> None:
+        if self._inspect():
+            return
+        try:
+            self.execute(
+                f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({LOCK_SPACE})"
+            )
+            if not self._inspect():
+                self.execute(f"{_SCHEMA}; COMMIT")
+        finally:
+            self.rollback()
+        self._has_schema = True
+
+    def rollback(self) -> None:
+        if self._is_busy():
+            with suppress(StorageError):
+                self.execute("ROLLBACK")
+            # Ctrl-C can leave a statement half done, and then only a new connection is sound.
+            if self._is_busy():
+                self.close()
+
+    def close(self) -> None:
+        cursor, self._cursor = self._cursor, None
+        if cursor:
+            cursor.connection.close()
+
+    def _is_busy(self) -> bool:
+        status = self._cursor and self._cursor.connection.info.transaction_status
+        return status not in (None, TransactionStatus.IDLE)
+
+    def _connect(self) -> psycopg.ClientCursor[Any]:
+        try:
+            connection = psycopg.connect(autocommit=True, **self._options)
+        except (psycopg.Error, UnicodeError) as error:
+            kind = Outage if self._was_reached else StorageError
+            raise kind(f"Cannot connect to {self.place}: {self._cause(error)}.") from None
+        self._cursor, self._was_reached = psycopg.ClientCursor(connection), True
+        return self._cursor
+
+    def _inspect(self) -> bool:
+        """Whether the tables exist. A format that this version must not use is refused."""
+        if not self._has_schema and self.execute(
+            "SELECT 1 FROM pg_class WHERE relname = 'forktune_format' AND pg_table_is_visible(oid)"
+        ):
+            [(version,)] = self.execute("SELECT max(version) FROM forktune_format")
+            require_format(self.place, version)
+            self._has_schema = True
+        return self._has_schema
+
+    def _cause(self, error: Exception) -> str:
+        first_line = str(error).strip().partition("\n")[0].removeprefix("connection failed: ")
+        return " ".join(first_line.split()).rstrip(".")
+
+
+def _options(url: str) -> dict[str, Any]:
+    # libpq would take part of such a password for the host or the database, and quote it.
+    before, _, _ = url.removeprefix("postgresql://").rpartition("@")
+    with suppress(psycopg.Error, UnicodeError):
+        if not re.search("[@/?]", before) and "\0" not in url:
+            options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+            if "PGCONNECT_TIMEOUT" in os.environ and "connect_timeout" not in url:
+                del options["connect_timeout"]
+            return options | {"client_encoding": "utf8"}
+    raise InvalidArgumentError(
+        "storage is not a valid PostgreSQL URL. Write postgresql://user:password@host:port/database,"
+        " with any @ / ? % or space inside a part as %40 %2F %3F %25 or %20."
+    )
