@@ -23,6 +23,7 @@ import optuna
 import forktune as ft
 
 STEPS = 10
+PLUGINS = {"scheduler": ft.Pbt(1), "sampler": ft.RandomSampler()}
 
 
 class Forktune:
@@ -30,7 +31,7 @@ class Forktune:
 
     def __init__(self, path, size):
         # One step more than is reported: a final report is not judged, and would be cheaper.
-        self.study = ft.Study("bench", storage=path, horizon=STEPS + 1, scheduler=ft.Pbt(1))
+        self.study = ft.Study("bench", storage=path, horizon=STEPS + 1, **PLUGINS)
         self.rng = Random(0)
         for _ in range(size):
             self.trial()
@@ -120,7 +121,7 @@ def timed_in_a_run(path, size, *, state=None, **options):
         trial.set_attr("costs", costs)
         return 0.0
 
-    study = ft.Study("bench", storage=path, horizon=STEPS + 1, scheduler=ft.Pbt(1))
+    study = ft.Study("bench", storage=path, horizon=STEPS + 1, **PLUGINS)
     study.run(objective, trials=size, progress=False, **options)
     trials = study.trials
     return [cost for trial in trials[len(trials) // 2 :] for cost in trial.attrs["costs"]]

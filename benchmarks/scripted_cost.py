@@ -1,4 +1,4 @@
-"""One ask and one tell from a shell, beside Optuna's command line, at 100 trials.
+"""One ask and one tell from a shell, beside Optuna's command line, at 10,000 trials.
 
     python benchmarks/scripted_cost.py
 
@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import optuna
+from peers import fill_optuna
 
 import forktune as ft
 
@@ -46,10 +46,9 @@ def with_optuna():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--trials", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=10)
     args = parser.parse_args()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
 
     # pip does this for an ordinary install, as it has for Optuna, but not for an editable one.
     compileall.compile_dir(Path(ft.__file__).parent, quiet=1)
@@ -63,11 +62,9 @@ def main():
         Path("bench.toml").write_text(
             'sampler = "random"\nspace.x = { type = "float", low = 0, high = 1 }\n'
         )
-        with ft.Study("bench") as study:
+        with ft.Study("bench", sampler=ft.RandomSampler()) as study:
             study.run(objective, trials=args.trials, progress=False)
-        sampler = optuna.samplers.RandomSampler()
-        peer = optuna.create_study(storage=OPTUNA[1], study_name="bench", sampler=sampler)
-        peer.optimize(objective, n_trials=args.trials)
+        fill_optuna("optuna.db", args.trials, 0, ["x"])
         for _ in range(args.rounds):
             for tuner, timed in seconds.items():
                 began = time.perf_counter()

@@ -1,10 +1,19 @@
+import itertools
+import os
+import secrets
 import subprocess
 import sys
 import textwrap
 
 import psutil
 import pytest
+import services
 from hypothesis import settings
+
+import support
+
+STORAGES = ["memory", "sqlite", "postgres"]
+EXECUTORS = ["inline", "process", "ray"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -23,6 +32,57 @@ def executor(request):
 @pytest.fixture(params=[":memory:", "study.db"])
 def storage(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with services.Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The URL of an empty database."""
+    return postgres_server.new_url()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request):
+    return "forktune.db" if request.param == "sqlite" else request.getfixturevalue("postgres")
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with services.s3_server():
+        import s3fs
+
+        yield s3fs.S3FileSystem(use_listings_cache=False)
+
+
+@pytest.fixture
+def bucket(s3):
+    """The URL of an empty bucket."""
+    s3.mkdir(name := f"b{secrets.token_hex(6)}")
+    return f"s3://{name}"
+
+
+# Not for the session, as other tests count this process's children. Its actors must know of S3.
+@pytest.fixture(scope="module")
+def ray_cluster(s3):
+    with services.ray_cluster(num_cpus=5, num_gpus=2) as cluster:
+        yield cluster
+
+
+def _places():
+    if os.environ.get("FORKTUNE_TEST_EVERYWHERE"):
+        return list(itertools.product(STORAGES, EXECUTORS))
+    return [(storage, "inline") for storage in STORAGES]
+
+
+@pytest.fixture(params=_places(), ids="-".join)
+def everywhere(request, monkeypatch):
+    """Moves `support`'s studies to each storage, and on demand its runs to each executor too."""
+    support.move(request, monkeypatch, *request.param)
 
 
 @pytest.fixture

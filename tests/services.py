@@ -78,7 +78,12 @@ class Postgres:
         settings = [f"listen_addresses={HOST}", f"port={self.port}", "unix_socket_directories="]
         settings += ["max_connections=200"]
         if not self._durable:
-            settings += ["fsync=off", "shared_buffers=16MB", "max_wal_size=32MB", "min_wal_size=32MB"]
+            settings += [
+                "fsync=off",
+                "shared_buffers=16MB",
+                "max_wal_size=32MB",
+                "min_wal_size=32MB",
+            ]
         command = [self._program("postgres"), "-D", self._folder / "data"]
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
@@ -118,10 +123,11 @@ class Relay:
     """Passes connections on to a port, and cuts them when it is told to."""
 
     def __init__(self, port):
-        self._target, self._listener = port, socket.create_server((HOST, 0))
+        self.target, self._listener = port, socket.create_server((HOST, 0))
         self.port = self._listener.getsockname()[1]
         # For each of the next commits of events: whether the server gets it before the cut.
         self.cuts = []
+        self.refused = 0
         self._open = set()
         self._lock = threading.Lock()
 
@@ -148,7 +154,10 @@ class Relay:
 
     def _serve(self, client):
         self._open.add(client)
-        with suppress(OSError), client, socket.create_connection((HOST, self._target)) as server:
+        with suppress(OSError), client, socket.socket() as server:
+            if server.connect_ex((HOST, self.target)):
+                self.refused += 1
+                raise ConnectionRefusedError
             for each in (client, server):
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while self._pass_on(client, server):
@@ -226,7 +235,9 @@ def ray_node(**resources):
 @contextmanager
 def ray_cluster(**head):
     """A cluster on this machine, which this process has joined. Add nodes with `ray_node`."""
-    assert "ray" not in sys.modules or not sys.modules["ray"]._private.ray_constants.ENABLE_RAY_CLUSTER
+    assert (
+        "ray" not in sys.modules or not sys.modules["ray"]._private.ray_constants.ENABLE_RAY_CLUSTER
+    )
     handler = signal.getsignal(signal.SIGTERM)
     with (
         tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home,

@@ -1,18 +1,39 @@
 """Helpers that several test files share."""
 
 import hashlib
+import secrets
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import psutil
+import services
 from click.testing import CliRunner
 
 import forktune as ft
 from forktune.cli.main import main
 
 ROOT = Path(__file__).parent.parent
+
+# Its arguments: the storage, its value, "held" or "free", the trials and the executor.
+HELD_DRIVER = """
+    import sys, time
+    from pathlib import Path
+    import forktune as ft
+
+    _, storage, value, mode, trials, executor = sys.argv
+
+    def objective(trial):
+        Path(f"started {value} {trial.number}").touch()
+        while mode == "held" and not Path("go").exists():
+            time.sleep(0.01)
+        return float(value)
+
+    ft.Study("s", storage=storage).run(objective, trials=int(trials), lease=2, executor=executor)
+"""
 
 
 def random_study(name="s", **settings):
@@ -27,8 +48,58 @@ def memory_study(**settings):
     return random_study("test", storage=":memory:", **settings)
 
 
+class Place:
+    """Where the studies below are kept, and where `run` trains. See the fixture `everywhere`."""
+
+    storage = "memory"
+    executor = "inline"
+    # The database of `stored_study`, and the settings that go with it.
+    database = "forktune.db"
+    checkpoints = None
+
+
+def move(request, monkeypatch, storage, executor):
+    monkeypatch.setattr(Place, "storage", storage)
+    monkeypatch.setattr(Place, "executor", executor)
+    if storage == "postgres":
+        monkeypatch.setattr(Place, "database", request.getfixturevalue("postgres"))
+        monkeypatch.setattr(Place, "checkpoints", "forktune.db.checkpoints")
+    if executor == "ray":
+        request.getfixturevalue("ray_cluster")
+
+
+def stored_study(name="s", **settings):
+    return random_study(name, storage=Place.database, checkpoints=Place.checkpoints, **settings)
+
+
+def load(name="s"):
+    return ft.load(name, Place.database)
+
+
+def new_study(**settings):
+    if Place.storage == "memory":
+        return memory_study(**settings)
+    return stored_study(secrets.token_hex(4), **settings)
+
+
+def pbt_study(horizon=40, direction="minimize", seed=0, **options):
+    return new_study(
+        horizon=horizon, direction=direction, seed=seed, scheduler=ft.Pbt(10, **options)
+    )
+
+
 def run(study, objective, **limits):
+    if Place.executor != "inline":
+        limits.setdefault("executor", Place.executor)
     return study.run(objective, progress=False, **limits)
+
+
+def execute(database, statement):
+    """SQL that both databases understand."""
+    if "://" in database:
+        return services.sql(database, statement)
+    with closing(sqlite3.connect(database)) as connection, connection:
+        return connection.execute(statement).fetchall()
 
 
 def climb(trial):

@@ -1,6 +1,7 @@
 """The engine under random interleavings, checked after every request against a simple model."""
 
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass
 from random import Random
@@ -9,9 +10,9 @@ import pytest
 
 import forktune as ft
 from forktune.analysis.verify import verify
-from forktune.core import codec, engine, events, requests
+from forktune.core import codec, engine, events, requests, snapshot
 from forktune.core.engine.params import with_draw
-from forktune.core.fold import fold
+from forktune.core.fold import apply
 from forktune.core.settings import Limits, Settings
 from forktune.core.view import StudyView
 from forktune.runtime.plugins import PluginFinder
@@ -72,10 +73,20 @@ class Held:
     taken_away: bool = False
 
 
+def fold(log):
+    view = StudyView()
+    for event in log:
+        apply(view, event)
+    return view
+
+
 def fingerprint(view):
     state = {name: value for name, value in vars(view).items() if not name.startswith("_")}
     rankings = [list(view.ranking(level)) for level in range(1, HORIZON + 1)]
-    return repr((state, rankings))
+    # A set's order depends on how it was made.
+    return re.sub(
+        r"gone=\{(.*?)\}", lambda set_: str(sorted(set_[1].split(", "))), repr((state, rankings))
+    )
 
 
 class World:
@@ -100,6 +111,8 @@ class World:
     def send(self, request):
         reply, turn = self.handle(request)
         self.check(turn.events)
+        if self.rng.random() < 0.1:
+            self.carry_on_from_a_snapshot()
         if self.rng.random() < 0.25 and not isinstance(request, requests.Sweep):
             again, turn = self.handle(request)
             assert (repr(again), turn.events) == (repr(reply), [])
@@ -117,6 +130,12 @@ class World:
             raise
         self.log += [codec.decode(codec.encode(event)) for event in turn.events]
         return reply, turn
+
+    def carry_on_from_a_snapshot(self):
+        data = snapshot.pack(self.view, 7)
+        restored, checksum = snapshot.unpack(data)
+        assert (fingerprint(restored), checksum) == (fingerprint(self.view), 7)
+        self.view = snapshot.unpack(data)[0]  # With its curves still packed.
 
     def check(self, new_events):
         view = self.view

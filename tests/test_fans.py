@@ -11,7 +11,18 @@ import scipy.stats
 import forktune as ft
 from forktune.schedulers import FanReportMode, PopulationReportMode
 
-from support import checkpoint_folders, children, memory_study, random_study, run, states, story
+from support import (
+    checkpoint_folders,
+    children,
+    load,
+    new_study,
+    run,
+    states,
+    stored_study,
+    story,
+)
+
+pytestmark = pytest.mark.usefixtures("everywhere")
 
 
 def noisy_climb(trial):
@@ -45,9 +56,9 @@ def test_each_replicate_has_its_own_seed_curve_and_state(executor):
         trial.set_attr(f"seed {trial.replicate}", trial.seed)
         noisy_climb(trial)
 
-    study = ft.Study("s", horizon=4, replicates=3)
+    study = stored_study(horizon=4, replicates=3)
     assert run(study, objective, trials=2, executor=executor).steps == 2 * 3 * 4
-    first, second = ft.load("s").trials
+    first, second = load().trials
     assert first.attrs == second.attrs
     assert len(set(first.attrs.values())) == 3
     for step in range(1, 5):
@@ -77,7 +88,7 @@ def test_aggregates(size, aggregate, direction, expected):
         trial.report(values[trial.replicate], 1)
         return 2 * values[trial.replicate]
 
-    study = memory_study(replicates=size, aggregate=aggregate, direction=direction)
+    study = new_study(replicates=size, aggregate=aggregate, direction=direction)
     best = run(study, objective, trials=1).best
     assert (best.reports[1], best.value) == pytest.approx((expected(values), 2 * expected(values)))
 
@@ -86,7 +97,7 @@ def test_aggregates(size, aggregate, direction, expected):
     ("aggregate", "expected"), [("median", "2.0"), ("worst", "nan"), ("mean", "nan")]
 )
 def test_nan_is_the_worst_replicate(aggregate, expected):
-    study = memory_study(replicates=3, aggregate=aggregate)
+    study = new_study(replicates=3, aggregate=aggregate)
     for value in (math.nan, 1, 2):
         study.ask().report(value, 1)
     assert repr(study.trials[0].reports[1]) == expected
@@ -103,7 +114,7 @@ def test_no_replicate_trains_past_a_sync_step_before_the_fan_is_judged(workers, 
             time.sleep(random.random() / 200)
             trial.report(0, step, state=step)
 
-    study = memory_study(horizon=8, replicates=3, fan_sync_steps=interval, scheduler=Recording())
+    study = new_study(horizon=8, replicates=3, fan_sync_steps=interval, scheduler=Recording())
     assert run(study, objective, trials=2, workers=workers).steps == 2 * 3 * 8
     lines = [line.split() for line in Path("order").read_text().splitlines()]
     for number in "01":
@@ -119,8 +130,13 @@ def test_no_replicate_trains_past_a_sync_step_before_the_fan_is_judged(workers, 
 def test_by_default_a_fan_meets_only_where_the_scheduler_may_act():
     def resumed_at(scheduler):
         starts = set()
-        study = memory_study(horizon=10, replicates=2, scheduler=scheduler)
-        run(study, lambda trial: (starts.add(trial.start_step), noisy_climb(trial))[1], trials=1)
+        study = new_study(horizon=10, replicates=2, scheduler=scheduler)
+        run(
+            study,
+            lambda trial: (starts.add(trial.start_step), noisy_climb(trial))[1],
+            trials=1,
+            executor="inline",
+        )
         return starts - {0}
 
     assert resumed_at(ft.NopScheduler()) == set()
@@ -154,8 +170,8 @@ def test_a_fan_of_equal_replicates_is_scheduled_as_one_trial(scheduler):
             w += lr
             trial.report(w, step, state=w)
 
-    single = memory_study(horizon=9, scheduler=scheduler)
-    fanned = memory_study(horizon=9, scheduler=scheduler, replicates=2)
+    single = new_study(horizon=9, scheduler=scheduler)
+    fanned = new_study(horizon=9, scheduler=scheduler, replicates=2)
     steps = run(single, objective, trials=12).steps
     assert run(fanned, objective, trials=12).steps == 2 * steps
     assert story(fanned) == story(single)
@@ -178,8 +194,8 @@ def test_child_replicate_i_holds_donor_replicate_is_state_at_its_own_step():
                 state=(trial.number, trial.replicate, step),
             )
 
-    study = memory_study(horizon=20_000, replicates=2, scheduler=ft.Pbt(10_000))
-    run(study, objective, trials=5)
+    study = new_study(horizon=20_000, replicates=2, scheduler=ft.Pbt(10_000))
+    run(study, objective, trials=5, executor="inline")
     assert loaded == {0: (10_240, (0, 0, 10_240)), 1: (10_100, (0, 1, 10_100))}
     assert study.trials[0].reports == {10_100: 0.5, 20_000: 0.5}
     assert [(child.start_step, child.state) for child in children(study)] == [(10_100, "complete")]
@@ -191,7 +207,7 @@ def test_without_checkpoints_replicates_run_on_and_are_judged_afterwards():
         for step in trial.steps():
             trial.report(trial.number, step)
 
-    study = memory_study(horizon=9, replicates=3, scheduler=ft.AshaPruner(3))
+    study = new_study(horizon=9, replicates=3, scheduler=ft.AshaPruner(3))
     with pytest.warns(ft.ForktuneWarning, match="judged afterwards") as caught:
         run(study, objective, trials=2)
     assert (states(study), len(caught)) == (["complete", "pruned"], 1)
@@ -200,7 +216,7 @@ def test_without_checkpoints_replicates_run_on_and_are_judged_afterwards():
 
 
 def test_one_failed_replicate_fails_the_trial_and_stops_the_rest():
-    study = memory_study(replicates=3)
+    study = new_study(replicates=3)
     first, second = study.ask(), study.ask()
     with pytest.raises(ValueError, match="which replicate"):
         study.tell(0, error="diverged")
@@ -211,7 +227,7 @@ def test_one_failed_replicate_fails_the_trial_and_stops_the_rest():
 
 
 def test_ask_is_not_done_while_a_fan_has_yet_to_meet():
-    study = memory_study(horizon=3, replicates=2, scheduler=ft.AshaPruner())
+    study = new_study(horizon=3, replicates=2, scheduler=ft.AshaPruner())
     replicates = [study.ask(trials=1) for _ in range(2)]
     with pytest.raises(ft.NotReady):
         study.ask(trials=1)
@@ -221,7 +237,7 @@ def test_ask_is_not_done_while_a_fan_has_yet_to_meet():
 
 
 def test_fans_that_keep_failing_stop_the_run():
-    study = memory_study(replicates=3)
+    study = new_study(replicates=3)
     with pytest.raises(ft.RunFailedError, match="Replicate 2: ZeroDivisionError"):
         run(study, lambda trial: 1 / (2 - trial.replicate), trials=100)
     assert states(study) == ["failed"] * 5
@@ -233,7 +249,7 @@ def test_a_replicate_that_returns_early_does_not_hold_up_the_fan():
         for step in trial.steps(2 if trial.replicate == 1 else None):
             trial.report(10 * trial.replicate + step, step, state=step)
 
-    study = memory_study(horizon=6, replicates=2, scheduler=ft.Pbt(3))
+    study = new_study(horizon=6, replicates=2, scheduler=ft.Pbt(3))
     best = run(study, objective, trials=1).best
     assert (best.reports, best.value) == ({1: 6, 2: 7, 3: 7.5, 6: 9}, 9)
     study.verify()
@@ -241,21 +257,19 @@ def test_a_replicate_that_returns_early_does_not_hold_up_the_fan():
 
 def test_a_fan_stops_at_the_budget_and_carries_on_as_if_it_had_not():
     settings = {"horizon": 9, "replicates": 3, "scheduler": ft.Pbt(3, bottom_fraction=0.4)}
-    whole = memory_study(**settings)
+    whole = new_study(**settings)
     steps = run(whole, noisy_climb, trials=8).steps
-    random_study("sliced", **settings)
+    stored_study("sliced", **settings)
     for budget in range(5, steps + 5, 5):
-        assert run(ft.Study("sliced"), noisy_climb, trials=8, budget=budget).steps == min(
-            budget, steps
-        )
+        assert run(load("sliced"), noisy_climb, trials=8, budget=budget).steps == min(budget, steps)
     assert children(whole)
-    assert whole_story(ft.load("sliced")) == whole_story(whole)
+    assert whole_story(load("sliced")) == whole_story(whole)
 
 
 def test_a_held_replicate_survives_a_change_of_scheduler():
-    study = ft.Study("s", horizon=9, replicates=2, scheduler=ft.Pbt(3))
+    study = stored_study(horizon=9, replicates=2, scheduler=ft.Pbt(3))
     run(study, noisy_climb, trials=1, budget=4)
-    assert run(ft.Study("s", scheduler=ft.NopScheduler()), noisy_climb, trials=1).steps == 18
+    assert run(stored_study(scheduler=ft.NopScheduler()), noisy_climb, trials=1).steps == 18
     assert states(study) == ["complete"]
 
 
@@ -266,7 +280,7 @@ def test_a_fan_over_instances_is_judged_on_each_that_all_have_reported():
         for instance in instances:
             trial.report(trial.number * (1 + instance) + trial.replicate, instance)
 
-    study = memory_study(unit="instance", replicates=2, scheduler=ft.WilcoxonPruner())
+    study = new_study(unit="instance", replicates=2, scheduler=ft.WilcoxonPruner())
     run(study, objective, trials=2)
     assert [(t.state, len(t.reports)) for t in study.trials] == [("complete", 8), ("pruned", 6)]
     assert study.best.value == 0.5
@@ -296,7 +310,7 @@ class PromisesBatches(OneSeedOnly):
 )
 def test_what_cannot_work_is_refused_at_once_with_the_fix(settings, fix):
     with pytest.raises(ft.InvalidArgumentError, match=fix):
-        ft.Study("s", **settings)
+        stored_study(**settings)
     assert not Path("forktune.db").exists()
 
 
@@ -305,9 +319,9 @@ def test_a_scheduler_that_cannot_take_fans_is_refused_on_reopening_too():
         def fan_report_mode(self):
             return FanReportMode.AGGREGATE
 
-    ft.Study("s", replicates=2, scheduler=Declared())
+    stored_study(replicates=2, scheduler=Declared())
     with pytest.raises(ft.InvalidArgumentError, match="does not take fans"):
-        ft.Study("s", scheduler=OneSeedOnly())
+        stored_study(scheduler=OneSeedOnly())
 
 
 @pytest.mark.parametrize(
@@ -319,7 +333,7 @@ def test_synchronous_fans_give_one_study_on_1_2_and_5_workers(scheduler):
         noisy_climb(trial)
 
     def searched(workers):
-        study = memory_study(horizon=8, replicates=3, scheduler=scheduler)
+        study = new_study(horizon=8, replicates=3, scheduler=scheduler)
         assert run(study, delayed, trials=10, workers=workers).forks == 6
         return whole_story(study)
 
@@ -336,7 +350,7 @@ def test_a_synchronous_populations_sampler_sees_the_last_boundary():
         trial.suggest_int(f"reports seen by {trial.number}", 0, 99, frozen=True)
         noisy_climb(trial)
 
-    study = memory_study(horizon=4, scheduler=ft.Pbt(2, sync=True), sampler=Peeking())
+    study = new_study(horizon=4, scheduler=ft.Pbt(2, sync=True), sampler=Peeking())
     run(study, objective, trials=5, workers=2)
     assert [t.params[f"reports seen by {t.number}"] for t in study.trials] == [0] * 5 + [10]
 
@@ -353,7 +367,7 @@ def test_case_8_a_barrier_awaits_a_lost_member_and_lets_a_failed_one_go(workers)
                 os.kill(os.getpid(), signal.SIGKILL)
             trial.report(trial.number, step, state=step)
 
-    study = ft.Study("s", horizon=30, scheduler=ft.Pbt(10, sync=True))
+    study = stored_study(horizon=30, scheduler=ft.Pbt(10, sync=True))
     run(study, objective, trials=5, workers=workers, executor="process")
     assert Path("killed").exists()
     assert states(study) == ["complete", "failed", "complete", "complete", "complete"]

@@ -1,9 +1,7 @@
 import math
 import os
 import random
-import sqlite3
 from collections import Counter
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,15 +10,20 @@ import forktune as ft
 from forktune import schedulers as sch
 
 from support import (
+    Place,
     checkpoint_folders,
-    memory_study,
-    random_study,
+    execute,
+    load,
+    new_study,
     run,
     snapshot,
     states,
+    stored_study,
     story,
     succeeded,
 )
+
+pytestmark = pytest.mark.usefixtures("everywhere")
 
 
 def power_law(trial):
@@ -57,7 +60,7 @@ def test_case_15_each_of_1000_resumes_runs_exactly_once():
             trial.record_checkpoint(f"{trial.number}@{step}")
             trial.report(os.getpid(), step)
 
-    study = ft.Study("s", horizon=101, scheduler=TakeTurns())
+    study = stored_study(horizon=101, scheduler=TakeTurns())
     assert run(study, objective, trials=10, workers=4).states == {"complete": 10}
     assert Counter(Path("starts").read_text().splitlines()) == Counter(
         f"{number} {step} {f'{number}@{step}' if step else None}"
@@ -70,30 +73,31 @@ def test_case_15_each_of_1000_resumes_runs_exactly_once():
 
 @pytest.mark.parametrize("scheduler", [ft.PromotionAsha(), ft.Pasha(), ft.FreezeThaw()], ids=repr)
 def test_paused_trials_resume_in_any_process_after_a_restart(launch, scheduler):
-    whole = memory_study(horizon=27, scheduler=scheduler)
+    whole = new_study(horizon=27, scheduler=scheduler)
     summary = run(whole, power_law, trials=30)
     assert summary.states.keys() == {"paused", "complete"}
     assert summary.steps == sum(len(trial.reports) for trial in whole.trials) < 30 * 27 / 1.5
 
-    random_study(horizon=27, scheduler=scheduler)
+    stored_study(horizon=27, scheduler=scheduler)
     source = f"""
         import sys
         sys.path.insert(0, {str(Path(__file__).parent)!r})
         import forktune as ft
         from test_pausing import power_law
 
-        ft.load("s").run(power_law, trials=30, budget=int(sys.argv[1]), executor="process")
+        study = ft.load("s", sys.argv[2])
+        study.run(power_law, trials=30, budget=int(sys.argv[1]), executor="process")
     """
     for budget in (summary.steps // 2, 10**6):
-        succeeded(launch(source, budget))
-    study = ft.load("s")
+        succeeded(launch(source, budget, Place.database))
+    study = load()
     assert story(study) == story(whole)
     study.verify()
     assert len(checkpoint_folders()) == summary.states["paused"] + 1
 
 
 def test_promotion_takes_the_best_from_the_highest_rung_first():
-    study = memory_study(scheduler=ft.PromotionAsha(1, 2))
+    study = new_study(scheduler=ft.PromotionAsha(1, 2))
     members = [study.ask() for _ in range(5)]
     for member, curve in zip(members, [[5], [4, 4], [3, 5], [2], [9]], strict=True):
         for step, value in enumerate(curve, 1):
@@ -107,7 +111,7 @@ def test_promotion_takes_the_best_from_the_highest_rung_first():
 
 
 def test_a_paused_trial_is_promoted_once_its_rung_has_filled():
-    study = memory_study(scheduler=ft.PromotionAsha())
+    study = new_study(scheduler=ft.PromotionAsha())
     pause_each(study, [1, 2])
     assert states(study) == ["paused"] * 2
     pause_each(study, [3])
@@ -117,14 +121,14 @@ def test_a_paused_trial_is_promoted_once_its_rung_has_filled():
 
 
 def test_promotion_by_pareto_front():
-    study = memory_study(direction=["minimize"] * 2, scheduler=ft.PromotionAsha(1, 2, pareto=True))
+    study = new_study(direction=["minimize"] * 2, scheduler=ft.PromotionAsha(1, 2, pareto=True))
     pause_each(study, [(9, 0), (10, 1), (0, 9), (1, 10), (math.nan, 0)])
     assert states(study) == ["paused", "paused", "running", "paused", "paused"]
     assert [study.ask().number for _ in range(2)] == [0, 5]
 
 
 def test_a_later_and_larger_run_takes_up_paused_trials():
-    study = memory_study(horizon=9, scheduler=ft.PromotionAsha())
+    study = new_study(horizon=9, scheduler=ft.PromotionAsha())
     run(study, power_law, trials=5)
     assert states(study).count("complete") == 1
     before = study.trials
@@ -141,7 +145,7 @@ def unsaved(trial):
 
 def test_without_checkpoints_promotion_prunes_as_asha_and_freeze_thaw_runs_on():
     def ends(scheduler):
-        study = memory_study(horizon=9, scheduler=scheduler)
+        study = new_study(horizon=9, scheduler=scheduler)
         run(study, unsaved, trials=20)
         return [(trial.state, max(trial.reports)) for trial in study.trials]
 
@@ -158,7 +162,7 @@ def pasha_reach(curve):
         for step in trial.steps():
             trial.report(curve(random.Random(trial.number).random(), step), step, state=0)
 
-    study = memory_study(horizon=243, scheduler=ft.Pasha())
+    study = new_study(horizon=243, scheduler=ft.Pasha())
     run(study, objective, trials=150)
     study.verify()
     # The one trial that finishes at the end of the run is left out.
@@ -232,7 +236,7 @@ def show_curve(trial, curve, steps=(1, 2, 3, 4)):
 
 
 def test_freeze_thaw_pauses_by_asymptote_and_thaws_when_the_field_falls_behind():
-    study = memory_study(scheduler=ft.FreezeThaw())
+    study = new_study(scheduler=ft.FreezeThaw())
     slow, quick, *others = [study.ask() for _ in range(4)]
     assert not any(show_curve(slow, lambda t: 0.1 + 2 / t))
     assert show_curve(quick, lambda t: 0.3 + 0.1 / t) == [False, False, False, True]
@@ -247,16 +251,16 @@ def test_freeze_thaw_pauses_by_asymptote_and_thaws_when_the_field_falls_behind()
 
 @pytest.mark.parametrize(("kappa", "paused"), [(0, True), (3, False)])
 def test_kappa_gives_a_noisy_curve_the_benefit_of_the_doubt(kappa, paused):
-    study = memory_study(scheduler=ft.FreezeThaw(kappa=kappa, min_points=20))
+    study = new_study(scheduler=ft.FreezeThaw(kappa=kappa, min_points=20))
     steps = range(1, 21)
     show_curve(study.ask(), lambda t: 0.5 + 2 / t, steps)
     assert show_curve(study.ask(), lambda t: 0.52 + 2 / t + 0.02 * (-1) ** t, steps)[-1] == paused
 
 
 def test_freeze_thaw_reads_its_fits_back_rather_than_fitting_again(monkeypatch):
-    run(ft.Study("s", horizon=8, scheduler=ft.FreezeThaw()), power_law, trials=6)
+    run(stored_study(horizon=8, scheduler=ft.FreezeThaw()), power_law, trials=6)
     monkeypatch.setattr("scipy.optimize.minimize_scalar", pytest.fail)
-    assert ft.load("s").ask().number == 6
+    assert load().ask().number == 6
 
 
 @pytest.mark.parametrize(
@@ -267,12 +271,11 @@ def test_freeze_thaw_reads_its_fits_back_rather_than_fitting_again(monkeypatch):
     ],
 )
 def test_a_state_of_another_kind_or_a_newer_version_is_refused(old, new, cause):
-    with ft.Study("s", horizon=8, scheduler=ft.FreezeThaw()) as study:
+    with stored_study(horizon=8, scheduler=ft.FreezeThaw()) as study:
         run(study, power_law, budget=21)
-    with closing(sqlite3.connect("forktune.db")) as connection, connection:
-        connection.execute("UPDATE forktune_events SET body = replace(body, ?, ?)", (old, new))
-        connection.execute("UPDATE forktune_studies SET checksum = NULL")
+    execute(Place.database, f"UPDATE forktune_events SET body = replace(body, '{old}', '{new}')")
+    execute(Place.database, "UPDATE forktune_studies SET checksum = NULL")
     before = snapshot()
-    with ft.load("s") as study, pytest.raises(ft.SchedulerError, match=cause):
+    with load() as study, pytest.raises(ft.SchedulerError, match=cause):
         run(study, power_law, trials=9)
     assert snapshot() == before

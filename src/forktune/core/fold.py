@@ -1,6 +1,6 @@
 """How each event changes the view."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -13,13 +13,6 @@ from forktune.core.records import Attempt, AttemptId, Curve, Replica, TrialView
 from forktune.core.results import next_leaders, progress_key
 from forktune.core.states import TRANSITIONS, TrialState
 from forktune.core.view import Holder, StudyView
-
-
-def fold(log: Iterable[Event]) -> StudyView:
-    view = StudyView()
-    for event in log:
-        apply(view, event)
-    return view
 
 
 def apply(view: StudyView, event: Event) -> None:

@@ -74,8 +74,9 @@ class Mirror:
     def _start_over(self) -> None:
         self.view = StudyView()  # The old one may be large.
         with _without_collections():
-            # The snapshot is read first, so that the head cannot be older than it.
-            restored, head = self._restore(), self._log.head()
+            head = self._log.head()
+            if restored := self._restore():
+                head = self._log.head()  # Again, so that it is not older than the snapshot.
             if restored and restored[0].position <= head.length:
                 view, checksum = restored
                 self._snapshot_at = view.position

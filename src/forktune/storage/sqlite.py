@@ -78,7 +78,7 @@ class SqliteLog(Log):
 
     def snapshot(self) -> bytes | None:
         data = self._of_snapshot("data")
-        return data if isinstance(data, bytes) else None
+        return data if isinstance(data, bytes | None) else b""
 
     def snapshot_position(self) -> int:
         position = self._of_snapshot("position")

@@ -1,0 +1,119 @@
+"""Opening a large SQLite study, and importing, beside Optuna; and growth to 100,000 trials.
+
+    python benchmarks/large_study.py
+
+Each figure is the median of fresh processes, which take turns. Times are CPU seconds, and leave out
+`import` unless they say otherwise. Memory is the peak of the whole process.
+"""
+
+import argparse
+import compileall
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from peers import fill_optuna, verdict
+
+import forktune as ft
+
+NAMES = ("a", "b", "c")
+
+# Not ru_maxrss, which a process inherits from the one that started it.
+MEASURE = """
+import time
+began = time.process_time()
+import {module}
+imported = time.process_time()
+{work}
+ended = time.process_time()
+peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
+print([imported - began, ended - imported, int(peak.split()[1]) / 1024])
+"""
+FILL = """
+def objective(trial):
+    level = sum(trial.suggest_float(name, 0, 1) for name in {names})
+    for step in trial.steps():
+        trial.report(level + 1 / step, step)
+
+study = forktune.Study("bench", storage="{path}", horizon={reports}, sampler=forktune.RandomSampler())
+study.run(objective, trials={trials}, progress=False)
+"""
+OURS = 'forktune.load("bench", "{}")'
+THEIRS = 'optuna.load_study(study_name="bench", storage="sqlite:///optuna.db")'
+
+
+def measure(work):
+    module = "optuna" if "optuna." in work else "forktune"
+    source = MEASURE.format(module=module, work=work)
+    return json.loads(subprocess.check_output([sys.executable, "-c", source]))
+
+
+def medians(works, rounds):
+    """For each: the seconds of its import, the seconds of its work, and its megabytes."""
+    results = [[measure(work) for work in works] for _ in range(rounds)]
+    by_work = zip(*results, strict=True)
+    return [[statistics.median(each) for each in zip(*own, strict=True)] for own in by_work]
+
+
+def fill(path, trials, reports):
+    return measure(FILL.format(names=NAMES, path=path, trials=trials, reports=reports))
+
+
+def show(label, theirs, ours, unit, target):
+    figures = f"Optuna {theirs:8,.2f} {unit:2}, forktune {ours:6,.2f} {unit:2}"
+    print(f"{label:28}{figures}: {verdict(theirs, ours, target)}", flush=True)
+
+
+def beside_optuna(trials, rounds):
+    fill_optuna("optuna.db", trials, 100, NAMES)
+    fill("forktune.db", trials, 100)
+    ours = OURS.format("forktune.db")
+    check = f"assert sum(len(trial.{{}}) for trial in {{}}) == {trials * 100}"
+    # Without Optuna's default deep copy, which would only add to its time.
+    loads = [
+        check.format("intermediate_values", f"{THEIRS}.get_trials(deepcopy=False)"),
+        check.format("reports", f"{ours}.trials"),
+    ]
+    (_, peer_time, peer_memory), (_, time, memory) = medians(loads, min(rounds, 3))
+    show("Open and load", peer_time, time, "s", 20)
+    show("  its memory", peer_memory, memory, "MB", 8)
+    peer, own = medians([f"{THEIRS}.best_trial", f"{ours}.best"], rounds)
+    show("Open and read the best", peer[1], own[1], "s", 2)
+    show("  with import", sum(peer[:2]), sum(own[:2]), "s", 2)
+    show("import", peer[0], own[0], "s", 2)
+
+
+def growth(trials, rounds):
+    paths = {f"{size}.db": size for size in (trials, 10 * trials)}
+    rows = {"Run": [fill(path, size, 10) for path, size in paths.items()]}
+    for label, part in (("Open and load", "trials"), ("Open and read the best", "best")):
+        rows[label] = medians([f"{OURS.format(path)}.{part}" for path in paths], min(rounds, 3))
+    print(f"\nFrom {trials:,} to {10 * trials:,} trials of 10 reports (target: about 10 times)")
+    for label, ((_, time, memory), (_, more_time, more_memory)) in rows.items():
+        print(
+            f"{label:28}{time:6.2f} to {more_time:6.2f} s ({more_time / time:4.1f} times), "
+            f"{memory:4.0f} to {more_memory:5.0f} MB ({more_memory / memory:.1f} times)"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--trials", type=int, default=10_000)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--only", choices=["beside_optuna", "growth"])
+    args = parser.parse_args()
+    # pip does this for an ordinary install, as it has for Optuna, but not for an editable one.
+    compileall.compile_dir(Path(ft.__file__).parent, quiet=1)
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        for part in (beside_optuna, growth):
+            if args.only in (None, part.__name__):
+                part(args.trials, args.rounds)
+
+
+if __name__ == "__main__":
+    main()

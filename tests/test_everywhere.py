@@ -1,0 +1,45 @@
+"""One study is the same study on every executor and storage.
+
+With FORKTUNE_TEST_EVERYWHERE=1, all the PBT, pausing and fan tests run on all of them too.
+"""
+
+import random
+
+import pytest
+from conftest import EXECUTORS, STORAGES
+
+import forktune as ft
+
+from support import children, memory_study, move, new_study, run, states, story
+
+
+def noisy_climb(trial):
+    lr = trial.suggest_float("lr", 0.1, 1.0)
+    w, rng = trial.load_state(init=lambda: (0.0, random.Random(trial.seed)))
+    for step in trial.steps():
+        w += lr * rng.random()
+        trial.report(w, step, state=(w, rng))
+
+
+SEARCHES = {
+    "pbt": ({"scheduler": ft.Pbt(2, bottom_fraction=0.4)}, 1),
+    "pausing": ({"scheduler": ft.PromotionAsha(1, 2)}, 1),
+    "fans": ({"scheduler": ft.Pbt(2, sync=True), "replicates": 2}, 2),
+}
+
+
+@pytest.mark.parametrize("search", SEARCHES)
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("executor", EXECUTORS)
+def test_it_equals_the_study_run_inline_in_memory(request, monkeypatch, executor, storage, search):
+    settings, workers = SEARCHES[search]
+    expected = memory_study(horizon=6, **settings)
+    run(expected, noisy_climb, trials=8)
+    assert "paused" in states(expected) if search == "pausing" else children(expected)
+
+    move(request, monkeypatch, storage, executor)
+    study = new_study(horizon=6, **settings)
+    run(study, noisy_climb, trials=8, workers=1 if executor == "inline" else workers)
+    assert story(study) == story(expected)
+    assert study.load_state()[0] == expected.load_state()[0]
+    assert study.verify() == expected.verify()
