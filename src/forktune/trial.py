@@ -100,6 +100,10 @@ class Trial:
         return self._assignment.horizon
 
     @property
+    def directions(self) -> tuple[str, ...]:
+        return self._assignment.directions
+
+    @property
     def start_step(self) -> int:
         """The steps that `checkpoint` has already been trained for."""
         return self._assignment.start_step

@@ -115,7 +115,7 @@ def test_the_scheduler_prunes_a_loop_or_a_callback(objective):
     study = memory_study(
         direction="maximize", horizon=9, scheduler=ft.AshaPruner(), sampler=ft.RandomSampler()
     )
-    run(study, wrap(objective, direction="maximize"), trials=9)
+    run(study, wrap(objective), trials=9)
     assert set(states(study)) == {"complete", "pruned"}
     twins = under_optuna(objective, study.trials, ["maximize"])
     for trial, twin in zip(study.trials, twins, strict=True):
@@ -127,7 +127,7 @@ def test_the_scheduler_prunes_a_loop_or_a_callback(objective):
 
 def test_lightgbms_callback_still_catches_a_wrong_direction():
     with pytest.raises(ft.RunFailedError, match="inconsistent with the objective values"):
-        run(memory_study(), wrap(lightgbm_callback, direction="minimize"), trials=1)
+        run(memory_study(), wrap(lightgbm_callback), trials=1)
 
 
 def test_it_runs_on_workers():

@@ -140,7 +140,11 @@ class Assignment(Struct, frozen=True, kw_only=True):
     restart_mode: RestartMode | None
     seed: int
     horizon: int | None
-    objectives: int
+    directions: tuple[str, ...]
+
+    @property
+    def objectives(self) -> int:
+        return len(self.directions)
 
 
 class Wait(Struct, frozen=True):

@@ -144,5 +144,5 @@ def _assignment(view: StudyView, attempt: Attempt) -> Assignment:
         restart_mode=origin.restart if origin and attempt.checkpoint == pinned else None,
         seed=rerun.seeds[replicate] if rerun else replicate_seed(view.settings.seed, replicate),
         horizon=view.horizon,
-        objectives=len(view.directions),
+        directions=view.directions,
     )

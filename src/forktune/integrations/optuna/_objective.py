@@ -29,14 +29,11 @@ _INSTEAD = {
 }
 
 
-def wrap(
-    objective: Callable[[Any], Any], *, direction: str | Sequence[str] | None = None
-) -> Callable[[Trial], Any]:
+def wrap(objective: Callable[[Any], Any]) -> Callable[[Trial], Any]:
     """An Optuna objective, as one for `Study.run`.
 
     `should_prune` gives the scheduler's answer to the last report, and `TrialPruned` prunes. A
     report at Optuna's step 0 is stored at step 1, since one step has been trained by then.
-    `direction` is the study's, for code that reads `trial.study.direction`.
 
     >>> import forktune as ft
     >>> def objective(trial):
@@ -52,13 +49,12 @@ def wrap(
     """
     if not callable(objective):
         raise checks.refuse("The objective", "a function that takes a trial", objective)
-    directions = [direction] if isinstance(direction, str) else list(direction or ())
-    return partial(_run, objective, directions)
+    return partial(_run, objective)
 
 
-def _run(objective: Callable[[Any], Any], directions: list[str], trial: Trial) -> Any:
+def _run(objective: Callable[[Any], Any], trial: Trial) -> Any:
     try:
-        return objective(OptunaTrial(trial, directions))
+        return objective(OptunaTrial(trial))
     except optuna.TrialPruned as pruned:
         # If the scheduler has stopped the trial already, its state and reason stand.
         trial.prune(f"The objective raised TrialPruned. {pruned}".strip())
@@ -81,15 +77,7 @@ class _Study:
     _storage = None
 
     def __init__(self, directions: Sequence[str]) -> None:
-        self._directions = directions
-
-    @property
-    def directions(self) -> list[StudyDirection]:
-        if not self._directions:
-            raise InvalidArgumentError(
-                "trial.study.direction is not known here. Pass the study's direction= to wrap."
-            )
-        return [StudyDirection[direction.upper()] for direction in self._directions]
+        self.directions = [StudyDirection[direction.upper()] for direction in directions]
 
     @property
     def direction(self) -> StudyDirection:
@@ -104,10 +92,10 @@ class _Study:
 class OptunaTrial(optuna.Trial):
     """Optuna's interface to `native`, a forktune trial."""
 
-    def __init__(self, native: Trial, directions: Sequence[str]) -> None:
+    def __init__(self, native: Trial) -> None:
         self.native = native
         self._trial_id = native.number
-        self.study = _Study(directions)  # type: ignore[assignment]
+        self.study = _Study(native.directions)  # type: ignore[assignment]
         self._started = datetime.now()
         self._params: dict[str, Any] = {}
         self._spaces: dict[str, Space] = {}
