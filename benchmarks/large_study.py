@@ -39,7 +39,8 @@ def objective(trial):
     for step in trial.steps():
         trial.report(level + 1 / step, step)
 
-study = forktune.Study("bench", storage="{path}", horizon={reports}, sampler=forktune.RandomSampler())
+sampler = forktune.RandomSampler()
+study = forktune.Study("bench", storage="{path}", horizon={reports}, sampler=sampler)
 study.run(objective, trials={trials}, progress=False)
 """
 OURS = 'forktune.load("bench", "{}")'

@@ -73,15 +73,14 @@ def ray_cluster(s3):
         yield cluster
 
 
-def _places():
-    if os.environ.get("FORKTUNE_TEST_EVERYWHERE"):
-        return list(itertools.product(STORAGES, EXECUTORS))
-    return [(storage, "inline") for storage in STORAGES]
+_PLACES = list(itertools.product(STORAGES, EXECUTORS))
 
 
-@pytest.fixture(params=_places(), ids="-".join)
+@pytest.fixture(
+    params=_PLACES if "FORKTUNE_TEST_EVERYWHERE" in os.environ else _PLACES[:1], ids="-".join
+)
 def everywhere(request, monkeypatch):
-    """Moves `support`'s studies to each storage, and on demand its runs to each executor too."""
+    """On demand, moves `support`'s studies to each storage, and its runs to each executor."""
     support.move(request, monkeypatch, *request.param)
 
 

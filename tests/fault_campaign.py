@@ -19,10 +19,10 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import psutil
+from services import Postgres, Relay
 
 import forktune as ft
 
-from services import Postgres, Relay
 from support import execute, wait_until
 
 POPULATION, HORIZON, LEASE = 10, 120, 1.0
@@ -102,7 +102,7 @@ class Campaign:
         time.sleep(LEASE * 1.3)
         # The other is busy and takes nothing back, so a third stands in for a free worker. It
         # runs aside, since the one that is stopped may hold SQLite's lock.
-        code = f"import forktune as ft, sys; ft.load(*sys.argv[1:]).ask(trials=1, budget=1)"
+        code = "import forktune as ft, sys; ft.load(*sys.argv[1:]).ask(trials=1, budget=1)"
         with subprocess.Popen([sys.executable, "-c", code, self.name, self.storage]) as reaper:
             with suppress(subprocess.TimeoutExpired):
                 reaper.wait(3)
@@ -170,7 +170,9 @@ class Campaign:
 
     def _start(self):
         with Path("errors").open("a") as errors:
-            driver = psutil.Popen([sys.executable, "-c", DRIVER, self.name, self.storage], stderr=errors)
+            driver = psutil.Popen(
+                [sys.executable, "-c", DRIVER, self.name, self.storage], stderr=errors
+            )
         wait_until(lambda: Path(f"{driver.pid}.open").exists() or driver.poll() is not None)
         return driver
 
@@ -192,7 +194,9 @@ class Campaign:
         with ft.load(self.name, self.storage) as study:
 
             def nearly_over():
-                return sum(t.state in ("complete", "failed") for t in study.trials) >= POPULATION - 3
+                return (
+                    sum(t.state in ("complete", "failed") for t in study.trials) >= POPULATION - 3
+                )
 
             def recovered():
                 fresh = Counter(pid for pid, *_ in self._acknowledged()[start:])
@@ -236,7 +240,9 @@ class Campaign:
     def _check_log(self):
         """No attempt has a step twice, or lacks one."""
         where = f"study = (SELECT id FROM forktune_studies WHERE name = '{self.name}')"
-        rows = execute(self.storage, f"SELECT body FROM forktune_events WHERE {where} ORDER BY position")
+        rows = execute(
+            self.storage, f"SELECT body FROM forktune_events WHERE {where} ORDER BY position"
+        )
         reached = {}
         for event in (json.loads(body) for (body,) in rows):
             if event["event"] == "Started":

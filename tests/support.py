@@ -57,12 +57,18 @@ class Place:
     database = "forktune.db"
     checkpoints = None
 
+    @staticmethod
+    def new_database():
+        return f"{secrets.token_hex(4)}.db"
+
 
 def move(request, monkeypatch, storage, executor):
     monkeypatch.setattr(Place, "storage", storage)
     monkeypatch.setattr(Place, "executor", executor)
     if storage == "postgres":
         monkeypatch.setattr(Place, "database", request.getfixturevalue("postgres"))
+        server = request.getfixturevalue("postgres_server")
+        monkeypatch.setattr(Place, "new_database", server.new_url)
         monkeypatch.setattr(Place, "checkpoints", "forktune.db.checkpoints")
     if executor == "ray":
         request.getfixturevalue("ray_cluster")
@@ -79,7 +85,8 @@ def load(name="s"):
 def new_study(**settings):
     if Place.storage == "memory":
         return memory_study(**settings)
-    return stored_study(secrets.token_hex(4), **settings)
+    # In a database of its own, since Hyperband's brackets depend on the study's name.
+    return random_study("test", storage=Place.new_database(), checkpoints="apart", **settings)
 
 
 def pbt_study(horizon=40, direction="minimize", seed=0, **options):

@@ -111,7 +111,7 @@ class World:
     def send(self, request):
         reply, turn = self.handle(request)
         self.check(turn.events)
-        if self.rng.random() < 0.1:
+        if self.view.position % 10 == 0:
             self.carry_on_from_a_snapshot()
         if self.rng.random() < 0.25 and not isinstance(request, requests.Sweep):
             again, turn = self.handle(request)

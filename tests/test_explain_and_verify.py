@@ -146,10 +146,11 @@ def test_verify_catches_a_changed_promotion():
         ft.load("s").verify()
 
 
-def test_verify_ignores_wording():
+def test_verify_takes_other_wording_for_no_other_decision():
     asha_study()
     edit_log("ranked 7th", "came 7th")
-    assert ft.load("s").verify() == 9
+    with pytest.raises(ft.VerificationError, match="No decision differs, but the log was altered"):
+        ft.load("s").verify()
 
 
 # A donor that trained under another scheduler may have saved nothing at the boundary.

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from forktune.analysis.chronicle import Chronicle
-from forktune.core import codec, results
+from forktune.core import results
 from forktune.core.ranking import rank_key
 from forktune.core.records import TrialView
 from forktune.core.scheduler import Scheduler
@@ -44,10 +44,7 @@ class Scene:
 
     @cached_property
     def chronicle(self) -> Chronicle:
-        start = self._chronicle.position
-        with self._driver._log_lock:
-            rows = self._driver.log.read(start)[: self.view.position - start]
-        self._chronicle.extend(codec.decode(body) for _, body in rows)
+        self._chronicle.extend(self._driver.events(self._chronicle.position, self.view.position))
         return self._chronicle
 
     @cached_property

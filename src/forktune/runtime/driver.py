@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from forktune.core import codec, engine
@@ -16,7 +17,7 @@ from forktune.core.requests import Assignment, Claim, Done, Forget, Request, Sug
 from forktune.core.settings import NO_LIMITS, Limits, Settings
 from forktune.core.view import StudyView
 from forktune.runtime import fork_safety, reaping, strays
-from forktune.runtime.mirror import Mirror, read_events, require_unaltered
+from forktune.runtime.mirror import BATCH, Mirror, decoded, read_events, require_unaltered
 from forktune.runtime.plugins import PluginFinder
 from forktune.storage import outages
 from forktune.storage.checkpoints import CheckpointStore, folder_of
@@ -105,6 +106,11 @@ class Driver:
             events, reached = self._use_log(lambda: read_events(self.log, head.length, about))
             require_unaltered(self.log, reached, head)
             yield view, events
+
+    def events(self, start: int, stop: int) -> Iterator[Event]:
+        """Those between two positions, read a batch at a time."""
+        for first in range(start, stop, BATCH):
+            yield from self._use_log(partial(decoded, self.log, first, min(first + BATCH, stop)))
 
     def audit(self) -> tuple[list[Event], bool]:
         """Every event, though it may have been edited, and whether all are as they were written."""

@@ -27,7 +27,7 @@ class _Preemption:
         self.exit: Terminated | None = None
         self._wind_down, self._grace, self._pid = wind_down, grace, os.getpid()
         self._timer: threading.Timer | None = None
-        self._overdue = False
+        self._heard = self._overdue = False
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         if os.getpid() != self._pid:  # A process that the objective forked.
@@ -36,7 +36,9 @@ class _Preemption:
         elif self._overdue:
             self._overdue = False
             raise self.exit or Terminated(128 + number)
-        elif self._timer is None:  # Batch systems and wrappers often send it twice.
+        elif not self._heard:
+            # Batch systems often send it twice, and the second may interrupt this very handler.
+            self._heard = True
             self._timer = threading.Timer(min(self._grace, threading.TIMEOUT_MAX), self._expire)
             self._timer.start()
             self._wind_down()

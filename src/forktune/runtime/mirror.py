@@ -12,7 +12,7 @@ from forktune.core.view import StudyView
 from forktune.storage.log import Head, Log, Row
 from forktune.storage.outages import Outage
 
-_BATCH = 10_000
+BATCH = 10_000
 FEWEST_EVENTS_BETWEEN_SNAPSHOTS = 2000
 _FAULTS = (ValueError, TypeError, LookupError, AttributeError, StorageError)
 
@@ -121,8 +121,8 @@ class Mirror:
 
 
 def batches(log: Log, start: int, stop: int) -> Iterator[Sequence[Row]]:
-    for first in range(start, stop, _BATCH):
-        last = min(first + _BATCH, stop)
+    for first in range(start, stop, BATCH):
+        last = min(first + BATCH, stop)
         if len(rows := log.read(first, last)) != last - first:
             raise StorageError(f"The study in {log.place} has events missing. Restore a backup.")
         yield rows
@@ -134,16 +134,26 @@ def read_events(log: Log, length: int, about: int | None = None) -> tuple[list[E
     reached, mention = Head(), "" if about is None else f'"trial":{about}'
     with _without_collections():
         for rows in batches(log, 0, length):
-            for position, (_, body) in enumerate(rows, reached.length):
-                try:
-                    if mention in body:
-                        events.append(codec.decode(body))
-                except _FAULTS as error:
-                    raise _damaged(log, position, error) from error
+            events += _decode(log, rows, reached.length, mention)
             reached = reached.after(rows)
     if about is not None:
         events = [event for event in events if getattr(event, "trial", None) == about]
     return events, reached
+
+
+def decoded(log: Log, start: int, stop: int) -> list[Event]:
+    return _decode(log, [row for rows in batches(log, start, stop) for row in rows], start)
+
+
+def _decode(log: Log, rows: Sequence[Row], start: int, mention: str = "") -> list[Event]:
+    events = []
+    for position, (_, body) in enumerate(rows, start):
+        try:
+            if mention in body:
+                events.append(codec.decode(body))
+        except _FAULTS as error:
+            raise _damaged(log, position, error) from error
+    return events
 
 
 def require_unaltered(log: Log, reached: Head, head: Head) -> None:
