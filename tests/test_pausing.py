@@ -1,6 +1,7 @@
 import math
 import os
 import random
+import zlib
 from collections import Counter
 from pathlib import Path
 
@@ -274,7 +275,9 @@ def test_a_state_of_another_kind_or_a_newer_version_is_refused(old, new, cause):
     with stored_study(horizon=8, scheduler=ft.FreezeThaw()) as study:
         run(study, power_law, budget=21)
     execute(Place.database, f"UPDATE forktune_events SET body = replace(body, '{old}', '{new}')")
-    execute(Place.database, "UPDATE forktune_studies SET checksum = NULL")
+    bodies = execute(Place.database, "SELECT body FROM forktune_events ORDER BY position")
+    checksum = zlib.crc32("".join(body for (body,) in bodies).encode())
+    execute(Place.database, f"UPDATE forktune_studies SET checksum = {checksum}")
     before = snapshot()
     with load() as study, pytest.raises(ft.SchedulerError, match=cause):
         run(study, power_law, trials=9)

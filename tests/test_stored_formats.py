@@ -1,4 +1,4 @@
-"""A study stored in any format version opens whole. Never regenerate a released fixture."""
+"""Studies stored in any format version open whole. Never regenerate a released fixture."""
 
 import dataclasses
 import json
@@ -9,37 +9,56 @@ import pytest
 
 import forktune as ft
 
-from support import ROOT, run
+from support import ROOT, children, command, run, states, story
 
 FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("format-*.sql"))
 
 
 @pytest.fixture(params=FIXTURES, ids=lambda path: path.stem)
-def dump(request):
+def expected(request):
+    """The trials of each study in stored.db, as the version that wrote it read them."""
     with closing(sqlite3.connect("stored.db")) as connection:
         connection.executescript(request.param.read_text())
-    return request.param
+    return json.loads(request.param.with_suffix(".json").read_text())
 
 
-def test_it_opens_whole(dump):
-    expected = json.loads(dump.with_suffix(".json").read_text())
-    trials = map(dataclasses.asdict, ft.load("stored", "stored.db").trials)
-    read = [{field: trial[field] for field in expected[0]} for trial in trials]
-    assert json.dumps(read) == json.dumps(expected)
+def test_each_study_opens_whole(expected):
+    for name, trials in expected.items():
+        found = map(dataclasses.asdict, ft.load(name, "stored.db").trials)
+        read = [{field: trial[field] for field in trials[0]} for trial in found]
+        assert json.dumps(read) == json.dumps(trials)
 
 
-def test_it_verifies(dump):
-    assert ft.load("stored", "stored.db").verify() > 0
+def test_they_hold_forks_fans_and_pauses(expected):
+    forks = children(ft.load("fans", "stored.db"))
+    assert [len(child.replicate_reports) for child in forks] == [2, 2]
+    assert "paused" in states(ft.load("pauses", "stored.db"))
 
 
-def test_it_runs_on(dump):
+def test_each_study_verifies(expected):
+    decisions = {name: ft.load(name, "stored.db").verify() for name in expected}
+    assert decisions == {"fans": 8, "pauses": 21, "objectives": 6, "returns": 0}
+
+
+@pytest.mark.filterwarnings("ignore:.*missing from")
+def test_each_study_can_be_copied_to_postgres(expected, postgres):
+    for name in expected:
+        command("copy", "stored.db", postgres, "--study", name, "--checkpoints", "saved")
+        assert repr(story(ft.load(name, postgres))) == repr(story(ft.load(name, "stored.db")))
+
+
+@pytest.mark.parametrize(("name", "trials"), [("fans", 3), ("pauses", 12)])
+def test_it_runs_on(expected, name, trials):
     def objective(trial):
         trial.load_state(), trial.restart_mode
         for step in trial.steps():
             trial.report(1.0, step, state=step)
 
+    study = ft.load(name, "stored.db")
+    before = states(study).count("complete")
     # The fixture holds the log alone, so its trials train again from the start.
     with pytest.warns(ft.ForktuneWarning, match="Checkpoints are missing"):
-        summary = run(ft.load("stored", "stored.db"), objective, trials=7)
-    assert summary.states.keys() == {"complete", "pruned", "failed"}
-    assert summary.states["complete"] == 6
+        summary = run(study, objective, trials=trials)
+    assert summary.states["complete"] > before
+    assert "waiting" not in summary.states
+    study.verify()

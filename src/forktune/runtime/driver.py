@@ -116,7 +116,7 @@ class Driver:
         """Every event, though it may have been edited, and whether all are as they were written."""
         head = self._use_log(self.log.head)
         events, reached = self._use_log(lambda: read_events(self.log, head.length))
-        return events, head.checksum in (None, reached.checksum)
+        return events, reached == head
 
     def submit(
         self,

@@ -69,7 +69,7 @@ class Mirror:
 
     def pack(self) -> bytes | None:
         with _without_collections():
-            return snapshot.pack(self.view, self.head.checksum or 0)
+            return snapshot.pack(self.view, self.head.checksum)
 
     def _start_over(self) -> None:
         self.view = StudyView()  # The old one may be large.
@@ -157,7 +157,7 @@ def _decode(log: Log, rows: Sequence[Row], start: int, mention: str = "") -> lis
 
 
 def require_unaltered(log: Log, reached: Head, head: Head) -> None:
-    if head.checksum not in (None, reached.checksum):
+    if reached != head:
         raise AlteredError(
             f"The study in {log.place} was altered: its events do not match their checksum. "
             "Restore a backup. `forktune verify` says whether a decision was changed."

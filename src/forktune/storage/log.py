@@ -20,11 +20,11 @@ class Head(NamedTuple):
     """Where a log ends. It is stored apart from the events, so that a lost or changed one shows."""
 
     length: int = 0
-    # The CRC-32 of all the bodies. None in a log from before there was one.
-    checksum: int | None = 0
+    # The CRC-32 of all the bodies.
+    checksum: int = 0
 
     def after(self, rows: Sequence[Row]) -> "Head":
-        checksum = self.checksum or 0
+        checksum = self.checksum
         for _, body in rows:
             checksum = zlib.crc32(body.encode(), checksum)
         return Head(self.length + len(rows), checksum)

@@ -25,7 +25,7 @@ _SCHEMA = f"""
     INSERT INTO forktune_format VALUES ({FORMAT_VERSION});
     CREATE TABLE forktune_studies (
         id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text NOT NULL UNIQUE,
-        length bigint NOT NULL DEFAULT 0, checksum bigint DEFAULT 0);
+        length bigint NOT NULL DEFAULT 0, checksum bigint NOT NULL DEFAULT 0);
     CREATE TABLE forktune_events (
         study integer NOT NULL, position bigint NOT NULL, time double precision NOT NULL,
         body text NOT NULL, PRIMARY KEY (study, position));

@@ -34,17 +34,13 @@ class SqliteLog(Log):
         self._id = None  # The study's row may have been part of what was undone.
 
     def head(self) -> Head:
-        # Every column, since a file that was made without heads is only given them by a write.
-        rows = self._file.query("SELECT * FROM forktune_studies WHERE name = ?", (self._name,))
-        if not rows:
+        sql = "SELECT id, length, checksum FROM forktune_studies WHERE name = ?"
+        if not (rows := self._file.query(sql, (self._name,))):
             return Head()
-        self._id, _, *stored = rows[0]
-        if stored and stored[0] is not None:
-            if not isinstance(stored[0], int):
-                raise StorageError(f"{self.place} is damaged. Restore a backup.")
-            return Head(*stored)
-        sql = "SELECT coalesce(max(position) + 1, 0) FROM forktune_events WHERE study = ?"
-        return Head(self._file.query(sql, (self._id,))[0][0], None)
+        self._id, length, checksum = rows[0]
+        if not isinstance(length, int):
+            raise StorageError(f"{self.place} is damaged. Restore a backup.")
+        return Head(length, checksum)
 
     def read(self, start: int, stop: int) -> Sequence[Row]:
         return self._file.query(

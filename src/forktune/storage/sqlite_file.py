@@ -18,7 +18,9 @@ from forktune.storage.outages import Outage
 _SCHEMA = (
     "CREATE TABLE forktune_format (version INTEGER NOT NULL)",
     f"INSERT INTO forktune_format VALUES ({FORMAT_VERSION})",
-    "CREATE TABLE forktune_studies (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)",
+    """CREATE TABLE forktune_studies (
+        id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE,
+        length INTEGER NOT NULL DEFAULT 0, checksum INTEGER NOT NULL DEFAULT 0)""",
     """CREATE TABLE forktune_events (
         study INTEGER NOT NULL, position INTEGER NOT NULL, time REAL NOT NULL, body TEXT NOT NULL,
         PRIMARY KEY (study, position)) WITHOUT ROWID""",
@@ -26,11 +28,6 @@ _SCHEMA = (
         study INTEGER NOT NULL, owner TEXT NOT NULL PRIMARY KEY, seconds REAL NOT NULL,
         expires REAL NOT NULL, host TEXT, pid INTEGER, born REAL,
         runs_objective INTEGER NOT NULL)""",
-)
-# A file from before these existed is given them by its first write.
-_ADDITIONS = (
-    "ALTER TABLE forktune_studies ADD COLUMN length INTEGER",
-    "ALTER TABLE forktune_studies ADD COLUMN checksum INTEGER",
     """CREATE TABLE forktune_snapshots (
         study INTEGER PRIMARY KEY, position INTEGER NOT NULL, data BLOB NOT NULL)""",
 )
@@ -166,25 +163,18 @@ class SqliteFile:
         self._connect("mode=rwc")
         self.execute("PRAGMA journal_mode = WAL")
         self.execute("PRAGMA synchronous = NORMAL")
-        if self._missing_schema():
+        if not self._has_schema:
             self.execute("BEGIN IMMEDIATE")
             self._inspect()
-            for statement in self._missing_schema():
+            for statement in () if self._has_schema else _SCHEMA:
                 self.execute(statement)
             self.execute("COMMIT")
         self._has_schema, self._writing, self._durable = True, True, False
 
-    def _missing_schema(self) -> tuple[str, ...]:
-        if not self._has_schema:
-            return _SCHEMA + _ADDITIONS
-        return () if self._has_table("forktune_snapshots") else _ADDITIONS
-
-    def _has_table(self, name: str) -> bool:
-        return bool(self.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
-
     def _inspect(self) -> None:
         """Refuse, before any write, a file that this version or this host must not use."""
-        self._has_schema = self._has_table("forktune_format")
+        sql = "SELECT 1 FROM sqlite_master WHERE name = 'forktune_format'"
+        self._has_schema = bool(self.execute(sql))
         if not self._has_schema:
             return
         [(version,)] = self.execute("SELECT max(version) FROM forktune_format")
