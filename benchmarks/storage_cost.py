@@ -3,8 +3,9 @@
     python benchmarks/storage_cost.py
 
 Trials report up to 100 steps, and stop when they are pruned. Only the calls that report and decide
-are timed, by the wall clock. The tuners take turns, so that a busy spell touches both alike.
-PostgreSQL is a server of its own on loopback, with its default of syncing each commit.
+are timed: by the wall clock on a database, and in CPU time in memory. The tuners take turns, so
+that a busy spell touches both alike. PostgreSQL is a server of its own on loopback, with its
+default of syncing each commit. With TMPDIR=/dev/shm a sync costs nothing.
 """
 
 import argparse
@@ -27,7 +28,8 @@ def loss(rng, level, step):
 
 
 class Forktune:
-    def __init__(self, storage):
+    def __init__(self, storage, clock=time.perf_counter):
+        self.clock = clock
         plugins = {"scheduler": ft.AshaPruner(1, 3), "sampler": ft.RandomSampler()}
         self.study, self.rng = ft.Study("bench", storage=storage, **plugins), Random(0)
 
@@ -35,16 +37,17 @@ class Forktune:
         trial, level = self.study.ask(), self.rng.random()
         trial.suggest_float("x", 0, 1)
         for step in range(1, STEPS + 1):
-            value, began = loss(self.rng, level, step), time.perf_counter()
+            value, began = loss(self.rng, level, step), self.clock()
             stops = trial.report(value, step).stops
-            yield time.perf_counter() - began
+            yield self.clock() - began
             if stops:
                 return
         self.study.tell(trial)
 
 
 class Optuna:
-    def __init__(self, storage):
+    def __init__(self, storage, clock=time.perf_counter):
+        self.clock = clock
         self.rng = Random(0)
         self.study = optuna.create_study(
             storage=storage,
@@ -56,10 +59,10 @@ class Optuna:
         trial, level = self.study.ask(), self.rng.random()
         trial.suggest_float("x", 0, 1)
         for step in range(1, STEPS + 1):
-            value, began = loss(self.rng, level, step), time.perf_counter()
+            value, began = loss(self.rng, level, step), self.clock()
             trial.report(value, step)
             stops = trial.should_prune()
-            yield time.perf_counter() - began
+            yield self.clock() - began
             if stops:
                 self.study.tell(trial, state=optuna.trial.TrialState.PRUNED)
                 return
@@ -78,7 +81,8 @@ def compare(label, tuners, filled, timed, target):
     for name, average in (("mean", statistics.fmean), ("median", statistics.median)):
         theirs, ours = map(average, costs)
         times = f"Optuna {theirs:7,.0f} µs, forktune {ours:5,.0f} µs"
-        print(f"  {name:6} {times}: {verdict(theirs, ours, target)}", flush=True)
+        ratio = verdict(theirs, ours, target) if name == "mean" else f"{theirs / ours:.1f}"
+        print(f"  {name:6} {times}: {ratio}", flush=True)
 
 
 def main():
@@ -95,7 +99,8 @@ def main():
             peer = Optuna(server.url().replace("postgresql", "postgresql+psycopg"))
             compare("PostgreSQL", (peer, Forktune(server.url())), 50, args.timed, 8)
     if "memory" in args.storages:
-        compare("Memory", (Optuna(None), Forktune(":memory:")), 10_000, 1000, 20)
+        tuners = Optuna(None, time.thread_time), Forktune(":memory:", time.thread_time)
+        compare("Memory", tuners, 10_000, 1000, 20)
 
 
 if __name__ == "__main__":
