@@ -174,6 +174,19 @@ def test_a_worker_that_alone_gets_sigterm_dies_of_it():
     assert "killed by SIGTERM" in study.explain()
 
 
+def test_a_fork_of_the_objective_dies_of_sigterm_however_soon_it_comes(executor):
+    def objective(trial):
+        for _ in range(20):
+            if (child := os.fork()) == 0:
+                time.sleep(10)
+                os._exit(0)
+            os.kill(child, signal.SIGTERM)
+            assert os.waitpid(child, 0)[1] == signal.SIGTERM
+        return 1.0
+
+    assert run(memory_study(), objective, trials=1, executor=executor).states == {"complete": 1}
+
+
 def test_a_program_that_is_slow_to_stop_holds_up_no_other_worker():
     source = """if True:
         import os, pathlib, signal, sys, time

@@ -18,25 +18,28 @@ class Interrupted(KeyboardInterrupt, SystemExit):
     """Caught as any Ctrl-C is. Uncaught, it ends a script with status 130 and no traceback."""
 
 
-class _Preemption:
+class Handler:
+    """A handler of SIGTERM that is for this process alone: a fork of it has the `previous` one."""
+
+    previous: Any = signal.SIG_DFL
+
+
+class _Preemption(Handler):
     """The handler of SIGTERM. It has the run wind down, and cuts it short after `grace` seconds."""
 
     def __init__(self, previous: Any, wind_down: Callable[[], None], grace: float) -> None:
         self.previous = previous
         # What ends the process afterwards, unless a handler of the user's chose not to exit.
         self.exit: Terminated | None = None
-        self._wind_down, self._grace, self._pid = wind_down, grace, os.getpid()
+        self._wind_down, self._grace = wind_down, grace
         self._timer: threading.Timer | None = None
         self._heard = self._overdue = False
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        if os.getpid() != self._pid:  # A process that the objective forked.
-            signal.signal(number, self.previous)
-            signal.raise_signal(number)
-        elif self._overdue:
+        if self._overdue:
             self._overdue = False
             raise self.exit or Terminated(128 + number)
-        elif not self._heard:
+        if not self._heard:
             # Batch systems often send it twice, and the second may interrupt this very handler.
             self._heard = True
             self._timer = threading.Timer(min(self._grace, threading.TIMEOUT_MAX), self._expire)
@@ -90,3 +93,26 @@ def orderly_exit(wind_down: Callable[[], None], grace: float) -> Iterator[None]:
                 signal.signal(signal.SIGTERM, handler.previous)
     if handler.exit:
         raise handler.exit
+
+
+# Python drops a signal that reaches a new fork before it has started, and a multiprocessing.Pool
+# would then wait for ever on a process that it has terminated. So the signal is held back.
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+
+
+def _after_fork() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+def _in_fork() -> None:
+    while isinstance(handler := signal.getsignal(signal.SIGTERM), Handler):
+        signal.signal(signal.SIGTERM, handler.previous)
+    _after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_fork)

@@ -17,6 +17,7 @@ from typing import Any
 
 from forktune.core.errors import ForktuneError
 from forktune.core.requests import Request
+from forktune.runtime.interrupts import Handler
 from forktune.runtime.objective import Ending, run_objective
 from forktune.storage.checkpoints import CheckpointStore
 
@@ -90,27 +91,22 @@ class _DriverLeft(BaseException):
 def main(descriptor: int, notices: int) -> None:
     os.set_inheritable(descriptor, False)
     os.set_inheritable(notices, False)
-    _outlive_preemption(notices)
+    signal.signal(signal.SIGTERM, _OutlivePreemption(notices))
     connection = Connection(descriptor)
     with suppress(_DriverLeft):
         serve(Line(connection.send_bytes, connection.recv_bytes))
 
 
-def _outlive_preemption(notices: int) -> None:
+class _OutlivePreemption(Handler):
     """Slurm sends SIGTERM to every process of a job. If the driver had it too, go on and save."""
 
-    def terminate(number: int, _: object) -> None:
-        if not wait([notices], _SECONDS_FOR_THE_DRIVER_TO_SAY):
-            _reset_sigterm()
+    def __init__(self, notices: int) -> None:
+        self._notices = notices
+
+    def __call__(self, number: int, _: object) -> None:
+        if not wait([self._notices], _SECONDS_FOR_THE_DRIVER_TO_SAY):
+            signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
-
-    signal.signal(signal.SIGTERM, terminate)
-    # A process that the objective forks may be stuck where no Python handler can run.
-    os.register_at_fork(after_in_child=_reset_sigterm)
-
-
-def _reset_sigterm() -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def serve(pipe: Line) -> None:
