@@ -149,6 +149,8 @@ def test_case_21_other_programs_tables_are_untouched(database):
         "DELETE FROM forktune_events WHERE position > 20",
         "DELETE FROM forktune_events",
         "UPDATE forktune_studies SET length = 20",
+        "UPDATE forktune_studies SET length = 0, checksum = 0",
+        f"INSERT INTO forktune_events SELECT 1, {LAST} + 1, 0, '{{}}'",
         "UPDATE forktune_events SET body = '{' WHERE position = 7",
         """UPDATE forktune_events SET body = '{"event":"Unknown"}' WHERE position = 7""",
         """UPDATE forktune_events SET body = '{"event":"Woken","trial":0,"reason":"r"}'"""

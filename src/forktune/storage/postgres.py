@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from forktune.storage.leases import LEASE_COLUMNS, Lease
-from forktune.storage.log import Head, Log, Row
+from forktune.storage.log import SELECT_HEAD, Head, Log, Row, checked_head
 from forktune.storage.postgres_server import LOCK_SPACE, PostgresServer
 
 _LONGEST_HOLD_SECONDS = 86_400
@@ -44,6 +44,8 @@ class PostgresLog(Log):
             "BEGIN ISOLATION LEVEL READ COMMITTED;"
             f"SET LOCAL idle_in_transaction_session_timeout = {milliseconds};"
             f"SELECT pg_advisory_xact_lock({self._lock});"
+            # Quicker to plan, and an event past the head would make the append fail anyway.
+            "SELECT id, length, checksum, false FROM forktune_studies WHERE name = %s"
         )
 
     def began_at(self) -> float:
@@ -58,7 +60,7 @@ class PostgresLog(Log):
         self._server.rollback()
 
     def head(self) -> Head:
-        return self._head("")
+        return self._head(f"{SELECT_HEAD}%s")
 
     def read(self, start: int, stop: int) -> Sequence[Row]:
         return self._server.query(
@@ -123,12 +125,11 @@ class PostgresLog(Log):
     def close(self) -> None:
         self._server.close()
 
-    def _head(self, first: str) -> Head:
-        sql = f"{first}SELECT id, length, checksum FROM forktune_studies WHERE name = %s"
+    def _head(self, sql: str) -> Head:
         if not (rows := self._server.query(sql, (self._name,))):
             return Head()
-        self._id, length, checksum = rows[0]
-        return Head(length, checksum)
+        self._id, *stored = rows[0]
+        return checked_head(self.place, *stored)
 
     def _study_id(self) -> int | None:
         if self._id is None:

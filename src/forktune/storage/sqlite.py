@@ -4,9 +4,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from forktune.core.errors import StorageError
 from forktune.storage.leases import LEASE_COLUMNS, Lease
-from forktune.storage.log import Head, Log, Row
+from forktune.storage.log import SELECT_HEAD, Head, Log, Row, checked_head
 from forktune.storage.sqlite_file import SqliteFile
 
 
@@ -34,13 +33,10 @@ class SqliteLog(Log):
         self._id = None  # The study's row may have been part of what was undone.
 
     def head(self) -> Head:
-        sql = "SELECT id, length, checksum FROM forktune_studies WHERE name = ?"
-        if not (rows := self._file.query(sql, (self._name,))):
+        if not (rows := self._file.query(f"{SELECT_HEAD}?", (self._name,))):
             return Head()
-        self._id, length, checksum = rows[0]
-        if not isinstance(length, int):
-            raise StorageError(f"{self.place} is damaged. Restore a backup.")
-        return Head(length, checksum)
+        self._id, *stored = rows[0]
+        return checked_head(self.place, *stored)
 
     def read(self, start: int, stop: int) -> Sequence[Row]:
         return self._file.query(
