@@ -34,7 +34,13 @@ def measure(scheduler, args):
 
     with tempfile.TemporaryDirectory() as folder:
         storage, horizon = Path(folder, "bench.db"), args.boundaries + 1
-        with ft.Study("bench", storage=storage, horizon=horizon, scheduler=scheduler) as study:
+        with ft.Study(
+            "bench",
+            storage=storage,
+            horizon=horizon,
+            scheduler=scheduler,
+            sampler=ft.RandomSampler(),
+        ) as study:
             study.run(objective, trials=args.members, progress=False)
             at_end = size_of(folder)
             study.clean()

@@ -43,6 +43,7 @@ def search(objective, method, seed, direction, replicates):
     study = ft.Study(
         "bench",
         storage=":memory:",
+        sampler=ft.RandomSampler(),
         direction=direction,
         horizon=HORIZON,
         seed=seed,

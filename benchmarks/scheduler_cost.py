@@ -50,6 +50,7 @@ class Search:
             direction=["minimize"] * self.objectives,
             horizon=HORIZON,
             scheduler=scheduler,
+            sampler=ft.RandomSampler(),
             seed=seed,
         )
         self.rng, self.trials, self.reports, self.seconds = Random(seed), 0, 0, 0.0

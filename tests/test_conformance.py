@@ -7,11 +7,14 @@ import random
 import pytest
 
 import forktune as ft
+from forktune.samplers import AutoSampler
 from forktune.schedulers import Stop
 from forktune.testing import SAMPLER_CHECKS, SCHEDULER_CHECKS, check_sampler, check_scheduler
 
 BUILT_IN = {
     "nop": ft.NopScheduler,
+    "auto": ft.Auto,
+    "dehb": ft.Dehb,
     "median": ft.MedianPruner,
     **{
         f"median {kind}": lambda kind=kind: ft.MedianPruner(
@@ -56,8 +59,11 @@ def test_built_in_schedulers_are_made_again_from_the_log(name):
     assert ft.load("s").ask(trials=1).number == 0
 
 
-def test_the_built_in_sampler_conforms():
-    check_sampler(ft.RandomSampler)
+@pytest.mark.parametrize(
+    "sampler", [ft.RandomSampler, ft.SobolSampler, ft.TpeSampler, ft.GpSampler, AutoSampler]
+)
+def test_built_in_samplers_conform(sampler):
+    check_sampler(sampler)
 
 
 def rule(prunes, reason="Rule 1."):

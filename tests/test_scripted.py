@@ -22,6 +22,8 @@ TABLES = {
     '{ type = "median", min_trials = 2, dispersion = "mad", margin = 0.1 }': ft.MedianPruner(
         min_trials=2, dispersion="mad", margin=0.1
     ),
+    '"auto"': ft.Auto(),
+    '"dehb"': ft.Dehb(),
     '"asha"': ft.AshaPruner(),
     '"HyperbandPruner"': ft.HyperbandPruner(),
     '"promotion-asha"': ft.PromotionAsha(),

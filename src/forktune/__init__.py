@@ -28,11 +28,21 @@ from forktune.core.space import Bool, Categorical, Float, Int
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.programs.objective import Subprocess
+from forktune.runtime.listeners import STOP, Event
 from forktune.runtime.replay import Replay, Validation
 from forktune.runtime.summary import RunSummary
-from forktune.samplers import RandomSampler, Sampler
+from forktune.samplers import (
+    GpSampler,
+    GridSampler,
+    RandomSampler,
+    Sampler,
+    SobolSampler,
+    TpeSampler,
+)
 from forktune.schedulers import (
     AshaPruner,
+    Auto,
+    Dehb,
     Dispersion,
     FreezeThaw,
     HyperbandPruner,
@@ -47,18 +57,24 @@ from forktune.schedulers import (
     Scheduler,
     WilcoxonPruner,
 )
+from forktune.simulation import CurveTable, Simulation, simulate
 from forktune.study import Study, load
 from forktune.trial import Trial
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "STOP",
     "AshaPruner",
+    "Auto",
     "Bool",
     "Categorical",
     "Continue",
+    "CurveTable",
     "Decision",
+    "Dehb",
     "Dispersion",
+    "Event",
     "Float",
     "Fork",
     "ForktuneError",
@@ -66,6 +82,8 @@ __all__ = [
     "FreezeThaw",
     "Fresh",
     "FrozenTrial",
+    "GpSampler",
+    "GridSampler",
     "HyperbandPruner",
     "Int",
     "InvalidArgumentError",
@@ -91,15 +109,19 @@ __all__ = [
     "Scheduler",
     "SchedulerError",
     "ShrinkPerturb",
+    "Simulation",
+    "SobolSampler",
     "StaleAttemptError",
     "StorageError",
     "Study",
     "StudyView",
     "Subprocess",
+    "TpeSampler",
     "Trial",
     "TrialState",
     "Validation",
     "VerificationError",
     "WilcoxonPruner",
     "load",
+    "simulate",
 ]

@@ -20,7 +20,8 @@ from forktune.core.space import Numeric
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import count
-from forktune.numerics.gp import Array, GaussianProcess
+from forktune.numerics.arrays import Array
+from forktune.numerics.gp import GaussianProcess
 
 FEWEST_TRIALS = 10
 TRIALS_PER_PARAMETER = 3

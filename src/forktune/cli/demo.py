@@ -6,6 +6,7 @@ from sklearn.datasets import load_digits
 
 from forktune.cli.demo_model import DigitsObjective, Split
 from forktune.runtime.summary import RunSummary
+from forktune.samplers import RandomSampler
 from forktune.schedulers import Pbt
 from forktune.study import Study
 from forktune.ui.tables import aligned, schedule_lines
@@ -33,7 +34,13 @@ def run_demo() -> None:
         evolved = pbt.run(objective, trials=POPULATION, workers=WORKERS)
 
         click.echo(f"\nFor comparison, the same {POPULATION} networks with no forks.\n", err=True)
-        baseline = Study("random search", storage=":memory:", unit="epoch", horizon=EPOCHS)
+        baseline = Study(
+            "random search",
+            storage=":memory:",
+            unit="epoch",
+            horizon=EPOCHS,
+            sampler=RandomSampler(),
+        )
         fixed = baseline.run(objective, trials=POPULATION, workers=WORKERS)
 
         line = " -> ".join(str(trial.number) for trial in pbt.lineage())

@@ -8,7 +8,7 @@ import click
 from click.shell_completion import get_completion_class
 
 from forktune import __version__
-from forktune.cli import reading, running, scripted
+from forktune.cli import reading, running, scripted, simulating
 from forktune.core.errors import ForktuneError, StaleAttemptError
 from forktune.core.wording import printable
 
@@ -46,7 +46,13 @@ def completion(shell: str) -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[*running.COMMANDS, *scripted.COMMANDS, *reading.COMMANDS, completion],
+    commands=[
+        *running.COMMANDS,
+        *scripted.COMMANDS,
+        *reading.COMMANDS,
+        simulating.simulate,
+        completion,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit status: 0 done, 1 error, 2 wrong usage, 3 stale attempt, 130 Ctrl-C, 143 SIGTERM.",
 )

@@ -13,10 +13,12 @@ from forktune.core.space import Bool, Categorical, Float, Int
 Kinds: TypeAlias = Mapping[str, Callable[..., Any]]
 
 SCHEDULERS: Kinds = {
+    "auto": schedulers.Auto,
     "nop": schedulers.NopScheduler,
     "median": schedulers.MedianPruner,
     "asha": schedulers.AshaPruner,
     "hyperband": schedulers.HyperbandPruner,
+    "dehb": schedulers.Dehb,
     "promotion_asha": schedulers.PromotionAsha,
     "pasha": schedulers.Pasha,
     "patient": schedulers.Patient,
@@ -25,7 +27,15 @@ SCHEDULERS: Kinds = {
     "pbt": schedulers.Pbt,
     "pb2": schedulers.Pb2,
 }
-SAMPLERS: Kinds = {"random": samplers.RandomSampler}
+SAMPLERS: Kinds = {
+    "tpe": samplers.TpeSampler,
+    "gp": samplers.GpSampler,
+    "random": samplers.RandomSampler,
+    "sobol": samplers.SobolSampler,
+    "grid": samplers.GridSampler,
+    "auto": samplers.AutoSampler,
+    "dehb": samplers.DehbSampler,
+}
 SPACES: Kinds = {"float": Float, "int": Int, "categorical": Categorical, "bool": Bool}
 RESTARTS: Kinds = {"fresh": schedulers.Fresh, "shrink_perturb": schedulers.ShrinkPerturb}
 PERTURBS: Kinds = {"perturb": schedulers.Perturb}

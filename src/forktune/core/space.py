@@ -49,13 +49,13 @@ class _Range(_Space, frozen=True):
     def from_unit(self, unit: float) -> float:
         """The value at a place in [0, 1]. Uniform places give the space's own distribution."""
         if self.step is not None and not self.log:
-            return self._point(int(Fraction(unit) * (self._last_index() + 1)))
-        low, high = self._scaled_ends()
+            return self._point(int(Fraction(unit) * (self.last_index() + 1)))
+        low, high = self.scaled_ends()
         place = low * (1 - unit) + high * unit
         return self.fit(math.exp(min(place, high)) if self.log else place)
 
     def to_unit(self, value: float) -> float:
-        low, high = self._scaled_ends()
+        low, high = self.scaled_ends()
         place = math.log(self.fit(value)) if self.log else self.fit(value)
         # Halved, so that the widest ranges do not overflow.
         width = high / 2 - low / 2
@@ -81,20 +81,21 @@ class _Range(_Space, frozen=True):
             raise InvalidArgumentError(f"{value!r} is not in [{self.low}, {self.high}]{grid}.")
         return fitted
 
-    def _scaled_ends(self) -> tuple[float, float]:
+    def scaled_ends(self) -> tuple[float, float]:
+        """What 0 and 1 stand for, on the linear or log scale."""
         # Half a step beyond each end gives the end points their fair share.
         margin = (self.step or 0) / 2
         low, high = self.low - margin, self.fit(self.high) + margin
         return (math.log(low), math.log(high)) if self.log else (low, high)
 
-    def _last_index(self) -> int:
+    def last_index(self) -> int:
         return (_exact(self.high) - _exact(self.low)) // _exact(self.step)
 
     def _index(self, value: float) -> int:
         return round((_exact(value) - _exact(self.low)) / _exact(self.step))
 
     def _point(self, index: int) -> float:
-        index = min(max(index, 0), self._last_index())
+        index = min(max(index, 0), self.last_index())
         return type(self.low)(_exact(self.low) + index * _exact(self.step))
 
 

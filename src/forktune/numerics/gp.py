@@ -1,27 +1,61 @@
 """Gaussian-process regression on the unit cube, optionally drifting in time.
 
-The kernel is s·exp(-Σ (x - x')² / 2l²)·(1 - ε)^(|t - t'|/2), plus noise. Rasmussen and Williams,
+The kernel is s·shape(Σ (x - x')² / l²)·(1 - ε)^(|t - t'|/2), plus noise. Rasmussen and Williams,
 "Gaussian Processes for Machine Learning", 2006; the factor in time is from Bogunovic et al.,
 "Time-Varying Gaussian Process Bandit Optimization", 2016.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.optimize import minimize
 
-Array: TypeAlias = NDArray[Any]
+from forktune.numerics.arrays import Array
 
-# Medians of the log-normal priors, which keep a fit to a handful of points sensible.
-_LENGTH, _SIGNAL, _NOISE, _DECAY = 0.4, 1.0, 0.1, 0.1
-_PRIOR_DEVIATION = 1.0
-_NOISE_PRIOR_DEVIATION = 2.0
+# From squared distances to the correlation, and to minus twice its derivative.
+Shape: TypeAlias = Callable[[Array], tuple[Array, Array]]
+
 _BOUND_IN_DEVIATIONS = 4
 _MOST_ITERATIONS = 30
+
+
+def squared_exponential(squares: Array) -> tuple[Array, Array]:
+    correlation = np.exp(-squares / 2)
+    return correlation, correlation
+
+
+def matern_five_halves(squares: Array) -> tuple[Array, Array]:
+    distances = np.sqrt(5 * squares)
+    falloff = np.exp(-distances)
+    linear = (1 + distances) * falloff
+    return linear + 5 / 3 * squares * falloff, 5 / 3 * linear
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Medians of the log-normal priors, which keep a fit to a handful of points sensible."""
+
+    shape: Shape = squared_exponential
+    # For one dimension. It grows with the root of their number, as distances do.
+    length: float = 0.4
+    signal: float = 1.0
+    noise: float = 0.1
+    decay: float = 0.1
+    noise_deviation: float = 2.0
+
+    def logs(self, dimensions: int) -> tuple[Array, Array]:
+        """The centres and the deviations, in the order of `Kernel.from_logs`."""
+        lengths = [self.length * math.sqrt(dimensions)] * dimensions
+        centres = np.log([*lengths, self.signal, self.noise, self.decay])
+        return centres, np.array([*[1.0] * dimensions, 1.0, self.noise_deviation, 1.0])
+
+
+_USUAL = Prior()
 
 
 @dataclass(frozen=True)
@@ -31,17 +65,22 @@ class Kernel:
     noise: float
     # The correlation between times d apart is exp(-decay·d), so ε = 1 - exp(-2·decay).
     decay: float
+    shape: Shape = squared_exponential
 
     @classmethod
-    def from_logs(cls, logs: Array) -> Self:
+    def from_logs(cls, logs: Array, shape: Shape = squared_exponential) -> Self:
         signal, noise, decay = np.exp(logs[-3:]).tolist()
-        return cls(np.exp(logs[:-3]), signal, noise, decay)
+        return cls(np.exp(logs[:-3]), signal, noise, decay, shape)
 
-    def between(self, x: Array, t: Array, other_x: Array, other_t: Array) -> Array:
+    def between(self, x: Array, t: Array, other_x: Array, other_t: Array) -> tuple[Array, Array]:
+        """The covariances, and their slopes as `Shape` gives them."""
         one, other = x / self.lengths, other_x / self.lengths
         squares = (one**2).sum(axis=1)[:, None] + (other**2).sum(axis=1) - 2 * one @ other.T
-        ages = np.abs(t[:, None] - other_t)
-        return np.asarray(self.signal * np.exp(-np.maximum(squares, 0) / 2 - self.decay * ages))
+        correlation, slope = self.shape(np.maximum(squares, 0))
+        scale: Array | float = self.signal
+        if t.any() or other_t.any():
+            scale = self.signal * np.exp(-self.decay * np.abs(t[:, None] - other_t))
+        return scale * correlation, scale * slope
 
 
 class GaussianProcess:
@@ -51,21 +90,20 @@ class GaussianProcess:
         self.kernel = kernel
         self._x, self._t = _inputs(x, times)
         self._y = np.asarray(y, dtype=float)
-        covariance = kernel.between(self._x, self._t, self._x, self._t)
-        self._factor = cholesky(covariance + kernel.noise * np.eye(len(self._y)), lower=True)
+        self._covariance, self._slope = kernel.between(self._x, self._t, self._x, self._t)
+        self._factor = cholesky(self._covariance + kernel.noise * np.eye(len(self._y)), lower=True)
         self._weights = cho_solve((self._factor, True), self._y)
 
     @classmethod
-    def fit(cls, x: ArrayLike, y: ArrayLike, times: ArrayLike | None = None) -> Self:
+    def fit(
+        cls, x: ArrayLike, y: ArrayLike, times: ArrayLike | None = None, prior: Prior = _USUAL
+    ) -> Self:
         """With the kernel that is most probable, given the data and the priors."""
         inputs, t = _inputs(x, times)
-        dimensions = inputs.shape[1]
-        centre = np.log([*[_LENGTH * math.sqrt(dimensions)] * dimensions, _SIGNAL, _NOISE, _DECAY])
-        deviations = np.full(len(centre), _PRIOR_DEVIATION)
-        deviations[-2] = _NOISE_PRIOR_DEVIATION
+        centre, deviations = prior.logs(inputs.shape[1])
 
         def cost(logs: Array) -> tuple[float, Array]:
-            value, gradient = cls(inputs, y, t, Kernel.from_logs(logs)).surprise()
+            value, gradient = cls(inputs, y, t, Kernel.from_logs(logs, prior.shape)).surprise()
             scores = (logs - centre) / deviations
             return value + float(scores @ scores) / 2, gradient + scores / deviations
 
@@ -73,11 +111,11 @@ class GaussianProcess:
         bounds = list(zip(centre - reach, centre + reach, strict=True))
         options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-5}
         found = minimize(cost, centre, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        return cls(inputs, y, t, Kernel.from_logs(found.x))
+        return cls(inputs, y, t, Kernel.from_logs(found.x, prior.shape))
 
     def predict(self, x: ArrayLike, times: ArrayLike | None = None) -> tuple[Array, Array]:
         """The mean and the standard deviation of the function, without the noise."""
-        cross = self.kernel.between(self._x, self._t, *_inputs(x, times))
+        cross, _ = self.kernel.between(self._x, self._t, *_inputs(x, times))
         explained = (solve_triangular(self._factor, cross, lower=True) ** 2).sum(axis=0)
         return cross.T @ self._weights, np.sqrt(np.maximum(self.kernel.signal - explained, 0))
 
@@ -95,11 +133,9 @@ class GaussianProcess:
         value = self._y @ self._weights / 2 + np.log(np.diag(self._factor)).sum()
         inverse = cho_solve((self._factor, True), np.eye(len(t)))
         sensitivity = (inverse - np.outer(self._weights, self._weights)) / 2
-        weighted = sensitivity * kernel.between(x, t, x, t)
+        weighted, sloped = sensitivity * self._covariance, sensitivity * self._slope
         scaled = x / kernel.lengths
-        by_length = 2 * (
-            weighted.sum(axis=1) @ scaled**2 - (scaled * (weighted @ scaled)).sum(axis=0)
-        )
+        by_length = 2 * (sloped.sum(axis=1) @ scaled**2 - (scaled * (sloped @ scaled)).sum(axis=0))
         by_decay = -kernel.decay * (weighted * np.abs(t[:, None] - t)).sum()
         rest = [weighted.sum(), kernel.noise * np.trace(sensitivity), by_decay]
         return float(value), np.concatenate([by_length, rest])

@@ -26,7 +26,18 @@ from forktune.core.scheduler import (
 )
 from forktune.core.settings import SchedulerState
 from forktune.core.view import StudyView
+from forktune.numerics.brackets import bracket_of, crc32_ieee
+from forktune.numerics.ladder import (
+    DEFAULT_REDUCTION_FACTOR,
+    MIN_REDUCTION_FACTOR,
+    RungLadder,
+    RungOccupancy,
+    RungTable,
+    is_promotable,
+)
 from forktune.schedulers.asha import AshaPruner
+from forktune.schedulers.auto import Auto
+from forktune.schedulers.dehb import Dehb
 from forktune.schedulers.dispersion import Dispersion
 from forktune.schedulers.freeze_thaw import (
     DEFAULT_FREEZE_FACTOR,
@@ -36,15 +47,7 @@ from forktune.schedulers.freeze_thaw import (
     FREEZE_THAW_BLOB_VERSION,
     FreezeThaw,
 )
-from forktune.schedulers.hyperband import HyperbandPruner, bracket_of, crc32_ieee
-from forktune.schedulers.ladder import (
-    DEFAULT_REDUCTION_FACTOR,
-    MIN_REDUCTION_FACTOR,
-    RungLadder,
-    RungOccupancy,
-    RungTable,
-    is_promotable,
-)
+from forktune.schedulers.hyperband import HyperbandPruner
 from forktune.schedulers.median import MedianPruner
 from forktune.schedulers.nop import NopScheduler
 from forktune.schedulers.pasha import Pasha
@@ -80,9 +83,11 @@ __all__ = [
     "MIN_REDUCTION_FACTOR",
     "REMAINING_FACTOR",
     "AshaPruner",
+    "Auto",
     "Command",
     "Continue",
     "Decision",
+    "Dehb",
     "Dispersion",
     "FanReportMode",
     "Fork",

@@ -14,9 +14,9 @@ from forktune.core.settings import SchedulerState, Settings
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import at_step, ordinal, show
+from forktune.numerics.brackets import crc32_ieee
+from forktune.numerics.ladder import checked_factor, is_promotable, quota
 from forktune.schedulers.base import BuiltInScheduler
-from forktune.schedulers.hyperband import crc32_ieee
-from forktune.schedulers.ladder import checked_factor, is_promotable, quota
 from forktune.schedulers.pow3 import fit_pow3
 
 DEFAULT_FREEZE_FACTOR = 2

@@ -9,8 +9,8 @@ from forktune.core.ranking import as_loss
 from forktune.core.records import TrialView
 from forktune.core.view import StudyView
 from forktune.core.wording import show
+from forktune.numerics.ladder import RungLadder
 from forktune.schedulers.dispersion import Sample
-from forktune.schedulers.ladder import RungLadder
 from forktune.schedulers.promotion import PromotionAsha
 from forktune.schedulers.rung import Rung
 

@@ -5,7 +5,7 @@ import math
 from forktune.core.ranking import Direction, Ranking, as_loss
 from forktune.core.records import Point
 from forktune.core.wording import ordinal, show, show_values
-from forktune.schedulers.ladder import is_promotable, quota
+from forktune.numerics.ladder import is_promotable, quota
 
 
 class Rung:
@@ -43,9 +43,19 @@ class Rung:
         value = self.points[trial].values[self._objective_index]
         return is_promotable(value, self.ranking, self._factor)
 
+    def ahead_of(self, trial: int) -> int:
+        return self.ranking.ahead_of(trial)
+
+    def tied_with(self, trial: int) -> int:
+        """How many share its place, itself included."""
+        return self.ranking.tied_with(self.points[trial].values[self._objective_index])
+
+    def first_paused(self) -> int | None:
+        return self._paused[0].trial if self._paused else None
+
     def best_paused(self) -> int | None:
         """The best paused trial, if it passes."""
-        best = self._paused[0].trial if self._paused else None
+        best = self.first_paused()
         return best if best is not None and self.passes(best) else None
 
     def standing(self, trial: int) -> str:
@@ -89,9 +99,14 @@ class ParetoRung(Rung):
             return False
         return self._order.ahead_of(trial) < quota(len(self), self._factor)
 
-    def best_paused(self) -> int | None:
-        best = self._order.best_marked()
-        return best if best is not None and self.passes(best) else None
+    def ahead_of(self, trial: int) -> int:
+        return self._order.ahead_of(trial)
+
+    def tied_with(self, trial: int) -> int:
+        return 1
+
+    def first_paused(self) -> int | None:
+        return self._order.best_marked()
 
     def standing(self, trial: int) -> str:
         return (

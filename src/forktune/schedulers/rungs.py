@@ -11,13 +11,13 @@ from forktune.core.records import TrialView
 from forktune.core.settings import Settings
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.schedulers.base import BuiltInScheduler
-from forktune.schedulers.ladder import (
+from forktune.numerics.ladder import (
     DEFAULT_REDUCTION_FACTOR,
     RungLadder,
     RungOccupancy,
     RungTable,
 )
+from forktune.schedulers.base import BuiltInScheduler
 from forktune.schedulers.rung import ParetoRung, Rung
 
 

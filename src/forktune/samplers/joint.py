@@ -1,0 +1,92 @@
+"""The base of samplers that choose all of a trial's parameters at once, from a model."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from forktune.core import checks
+from forktune.core.checks import Scalar
+from forktune.core.records import TrialView
+from forktune.core.space import Space
+from forktune.core.states import TrialState
+from forktune.core.view import StudyView
+from forktune.samplers.uniform import RandomSampler
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+    from forktune.numerics.arrays import Array
+    from forktune.samplers.models.evidence import Evidence
+
+_STOPPED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.PAUSED, TrialState.FAILED)
+
+
+@dataclass(frozen=True)
+class _Proposal:
+    spaces: Mapping[str, Space] = field(default_factory=dict)
+    params: Mapping[str, Scalar] = field(default_factory=dict)
+
+    def agrees_with(self, params: Mapping[str, Scalar]) -> bool:
+        return all(self.params.get(name, value) == value for name, value in params.items())
+
+
+class _Proposals(dict[int, _Proposal]):
+    """By running trial. Only a cache: the same study gives the same proposal again."""
+
+    def update(self, study: StudyView, trial: TrialView) -> None:  # type: ignore[override]
+        if trial.state is not TrialState.RUNNING:
+            self.pop(trial.number, None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JointSampler(RandomSampler):
+    """An objective asks for one parameter at a time, so the rest of a proposal is kept for it.
+
+    The first `startup_trials`, and a parameter that no stopped trial has had, are drawn at random.
+    """
+
+    startup_trials: int = 10
+
+    def __post_init__(self) -> None:
+        vars(self)["startup_trials"] = checks.whole(
+            "startup_trials", self.startup_trials, minimum=1
+        )
+
+    def sample(self, study: StudyView, trial: TrialView, name: str, space: Space) -> Scalar:
+        if sum(len(study.by_state[state]) for state in _STOPPED) >= self.startup_trials:
+            proposals = study.index((_Proposals, self), _Proposals)
+            proposal = proposals.get(trial.number)
+            if proposal is None or proposal.spaces.get(name, space) != space:
+                proposal = self._propose_for(study, trial, {**trial.spaces, name: space})
+                proposals[trial.number] = proposal
+            if proposal.spaces.get(name) == space:
+                return proposal.params[name]
+        return super().sample(study, trial, name, space)
+
+    @abstractmethod
+    def _propose(
+        self, study: StudyView, trial: TrialView, evidence: "Evidence", rng: "Generator"
+    ) -> "Array":
+        """A legal row, with a value in every column."""
+
+    def _propose_for(
+        self, study: StudyView, trial: TrialView, spaces: Mapping[str, Space]
+    ) -> _Proposal:
+        from numpy.random import default_rng
+
+        from forktune.samplers.models.history import History
+
+        evidence = History.of(study).evidence(trial, spaces)
+        if len(evidence) < self.startup_trials or not evidence.layout:
+            return _Proposal()
+
+        def propose(evidence: "Evidence") -> _Proposal:
+            rng = default_rng(study.rng(trial.number, "propose").getrandbits(64))
+            row = self._propose(study, trial, evidence, rng)
+            return _Proposal(evidence.layout.spaces, evidence.layout.params(row))
+
+        # Unbound first, so that a trial that was cut off between two parameters gets the same.
+        if (proposal := propose(evidence)).agrees_with(trial.params):
+            return proposal
+        return propose(replace(evidence, layout=evidence.layout.bound_to(trial.params)))

@@ -1,0 +1,156 @@
+"""What the trials so far have shown, as arrays that are kept current trial by trial."""
+
+import math
+from collections.abc import Mapping
+from enum import IntEnum
+
+import numpy as np
+
+from forktune.core.checks import Scalar
+from forktune.core.ranking import as_loss
+from forktune.core.records import TrialView
+from forktune.core.space import Numeric, Space
+from forktune.core.states import TrialState
+from forktune.core.view import StudyView
+from forktune.numerics.arrays import Array, evenly
+from forktune.samplers.models.evidence import COMPLETE, FAILED, Evidence
+from forktune.samplers.models.gates import find_gates
+from forktune.samplers.models.layout import (
+    Layout,
+    choice_key,
+    index_of_choices,
+    is_modelled,
+    places_of,
+)
+
+_TRIALS_FOR_GATES = 200
+
+
+class _Role(IntEnum):
+    IGNORED = 0
+    PENDING = 1
+    OBSERVED = 2
+
+
+class _Column:
+    """One parameter's values over the trials, free of any space, as spaces may change."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self._numbers: Array = np.zeros(0)
+        self._codes: Array = np.zeros(0, int)
+        self._code_of: dict[tuple[type, Scalar], int] = {}
+
+    def put(self, trial: int, value: Scalar, space: Space) -> None:
+        self._reach(trial + 1)
+        if isinstance(space, Numeric):
+            self._numbers[trial] = value
+        else:
+            self._codes[trial] = self._code_of.setdefault(choice_key(value), len(self._code_of))
+
+    def read(self, trials: Array, space: Space) -> Array:
+        self._reach(int(trials.max(initial=0)) + 1)
+        if isinstance(space, Numeric):
+            return places_of(space, self._numbers[trials])
+        index_of = index_of_choices(space)
+        indexes = np.array([*(index_of.get(key, np.nan) for key in self._code_of), np.nan])
+        return np.asarray(indexes[self._codes[trials]])
+
+    def _reach(self, size: int) -> None:
+        self._numbers = grown(self._numbers, size, np.nan)
+        self._codes = grown(self._codes, size, -1)
+
+
+class History:
+    """An index of the view. Forks are left out, as their values owe much to their donors."""
+
+    def __init__(self, objectives: int) -> None:
+        self._columns: dict[str, _Column] = {}
+        # For each name, the first (trial, position) and the last trial that had it. They settle
+        # the order and the space of a column, in whatever order trials are updated.
+        self._first_seen: dict[str, tuple[int, int]] = {}
+        self._last_seen: dict[str, int] = {}
+        self._roles: Array = np.zeros(0, int)
+        self._reached: Array = np.zeros(0)
+        self._losses: Array = np.zeros((0, objectives))
+
+    @staticmethod
+    def of(study: StudyView) -> "History":
+        return study.index(History, lambda: History(len(study.directions)))
+
+    def update(self, study: StudyView, trial: TrialView) -> None:
+        number = trial.number
+        self._roles = grown(self._roles, number + 1, _Role.IGNORED)
+        self._reached = grown(self._reached, number + 1, FAILED)
+        self._losses = grown(self._losses, number + 1, np.inf)
+        self._roles[number] = role = _role(trial)
+        if role is _Role.OBSERVED:
+            self._reached[number], self._losses[number] = _outcome(study, trial)
+        if trial.origin is None:
+            self._read_params(trial)
+
+    def evidence(self, trial: TrialView, spaces: Mapping[str, Space]) -> Evidence:
+        """What the other trials show. `spaces` take the place of the latest known ones."""
+        others = np.arange(len(self._roles)) != trial.number
+        observed = np.flatnonzero((self._roles == _Role.OBSERVED) & others)
+        pending = np.flatnonzero((self._roles == _Role.PENDING) & others)
+        known, rows, waiting = self._matrices(observed, pending, spaces)
+        reached = self._reached[observed]
+        # A trial that failed may not have got as far as asking for everything.
+        whole = evenly(np.flatnonzero(reached != FAILED), _TRIALS_FOR_GATES)
+        discrete = np.array([not isinstance(s, Numeric) or bool(s.step) for s in known.values()])
+        layout = Layout(known, find_gates(rows[whole], discrete))
+        return Evidence(layout, observed, rows, self._losses[observed], reached, waiting)
+
+    def _matrices(
+        self, observed: Array, pending: Array, spaces: Mapping[str, Space]
+    ) -> tuple[dict[str, Space], Array, Array]:
+        """Over the parameters that some observed trial has a value for."""
+        numbers, known, columns = np.concatenate([observed, pending]), {}, []
+        for name in sorted(self._columns, key=self._first_seen.__getitem__):
+            space = spaces.get(name, self._columns[name].space)
+            if is_modelled(space):
+                places = self._columns[name].read(numbers, space)
+                if not np.isnan(places[: len(observed)]).all():
+                    known[name] = space
+                    columns.append(places)
+        rows = np.array(columns).reshape(len(known), len(numbers)).T
+        return known, rows[: len(observed)], rows[len(observed) :]
+
+    def _read_params(self, trial: TrialView) -> None:
+        number = trial.number
+        for position, (name, space) in enumerate(trial.spaces.items()):
+            if not is_modelled(space):
+                continue
+            if name not in self._columns:
+                self._columns[name] = _Column(space)
+            self._columns[name].put(number, trial.params[name], space)
+            # A trial's own space must not change the layout of what is proposed to it.
+            if self._roles[number] != _Role.PENDING and number >= self._last_seen.get(name, 0):
+                self._columns[name].space, self._last_seen[name] = space, number
+            place = (number, position)
+            self._first_seen[name] = min(self._first_seen.get(name, place), place)
+
+
+def grown(array: Array, size: int, filler: float) -> Array:
+    """With room for `size` rows. It doubles, so that growing row by row stays cheap."""
+    if size <= len(array):
+        return array
+    return np.concatenate([array, np.full((size, *array.shape[1:]), filler, array.dtype)])
+
+
+def _role(trial: TrialView) -> _Role:
+    if trial.origin or trial.refunded:
+        return _Role.IGNORED
+    has_stopped = trial.state.finished or trial.state is TrialState.PAUSED
+    was_resumed = bool(trial.curve) and len(trial.replicas[0].attempts) > 1
+    return _Role.OBSERVED if has_stopped or was_resumed else _Role.PENDING
+
+
+def _outcome(study: StudyView, trial: TrialView) -> tuple[float, list[float]]:
+    values = study.score(trial)
+    if values is None or any(map(math.isnan, values)):
+        return FAILED, [math.inf] * len(study.directions)
+    reached = (trial.last_step or 0) if study.settings.ordered else len(trial.curve)
+    losses = list(map(as_loss, values, study.directions))
+    return COMPLETE if trial.state is TrialState.COMPLETE else reached, losses

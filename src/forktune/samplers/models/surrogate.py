@@ -1,0 +1,102 @@
+"""A Gaussian process for each objective, and the row at which they expect most improvement."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+from scipy.special import ndtri
+
+from forktune.numerics.arrays import Array, evenly, mid_ranks, non_dominated, standardised
+from forktune.numerics.gp import GaussianProcess, Kernel, Prior, matern_five_halves
+from forktune.numerics.improvement import expected_improvement, open_boxes
+from forktune.samplers.models.evidence import FAILED, Evidence
+from forktune.samplers.models.layout import Layout
+
+_PRIOR = Prior(matern_five_halves, length=0.3, noise=1e-4, noise_deviation=2.5)
+_MOST_TRIALS = 200
+# Boxes multiply with objectives, so of more than these each trial improves a random few.
+_MOST_OBJECTIVES = 3
+_MOST_ON_FRONT = {1: 1, 2: 64, 3: 24}
+_UNIFORM_DRAWS, _LOCAL_DRAWS, _CLIMBS, _CLIMBERS = 256, 96, 7, 3
+
+
+def propose(evidence: Evidence, rng: np.random.Generator) -> Array:
+    layout, known = evidence.layout, evidence.at_most(_MOST_TRIALS)
+    tried, pending = known.points(known.rows), known.points(evidence.pending[-_MOST_TRIALS:])
+    objectives = np.sort(rng.permutation(known.losses.shape[1])[:_MOST_OBJECTIVES])
+    models = [_model(tried, known.losses[:, k], known.reached) for k in objectives]
+    if len(pending):
+        models = [model.with_pending(pending) for model in models]
+    # The means, as a noisy objective's best value is partly luck.
+    seen = _predict(models, np.vstack([tried, pending]))[0]
+    front = evenly(seen[non_dominated(seen)], _MOST_ON_FRONT[len(models)])
+    boxes = open_boxes(front, seen.max(axis=0) + 0.1)
+
+    def worth(rows: Array) -> Array:
+        asked = layout.as_asked(rows)
+        gains = expected_improvement(*_predict(models, known.points(asked)), boxes)
+        return np.asarray(gains / (1 + gains) - evidence.objections(asked))
+
+    return _climb(layout, worth, known.rows[known.best_first[: 4 * len(models) ** 2]], rng)
+
+
+def _predict(models: list[GaussianProcess], inputs: Array) -> tuple[Array, Array]:
+    means, deviations = np.array([model.predict(inputs) for model in models]).transpose(1, 2, 0)
+    return means, deviations
+
+
+def _model(inputs: Array, losses: Array, reached: Array) -> GaussianProcess:
+    """The kernel is the slow part, so it is fitted anew only as trials grow by about a tenth."""
+    size = len(inputs) - len(inputs) % 2 ** max(len(inputs).bit_length() - 4, 0)
+    earlier = _targets(losses[:size], reached[:size])
+    kernel = _fitted_kernel(inputs[:size].tobytes(), earlier.tobytes())
+    return GaussianProcess(inputs, _targets(losses, reached), None, kernel)
+
+
+@lru_cache(maxsize=2 * _MOST_OBJECTIVES)
+def _fitted_kernel(inputs: bytes, targets: bytes) -> Kernel:
+    y = np.frombuffer(targets)
+    return GaussianProcess.fit(np.frombuffer(inputs).reshape(len(y), -1), y, None, _PRIOR).kernel
+
+
+def _targets(losses: Array, reached: Array) -> Array:
+    """Values from different steps do not compare, so then trials rank by how far they got first."""
+    usable = np.isfinite(losses)
+    if len(np.unique(reached[reached != FAILED])) > 1 or len(np.unique(losses[usable])) < 2:
+        places = np.unique(-reached, return_inverse=True)[1] + mid_ranks(losses)
+        return standardised(ndtri(mid_ranks(places)))
+    # Halved, so that no difference overflows.
+    halves = np.clip(losses, losses[usable].min(), losses[usable].max()) / 2
+    middle = np.median(halves[usable])
+    scale = max((middle - halves.min()) or (halves.max() - middle), np.ptp(halves) * 1e-12, 1e-300)
+    gaps = (halves - middle) / scale
+    # A few terrible values must not flatten the differences among the good ones.
+    return standardised(np.where(gaps > 0, np.log1p(np.abs(gaps)), gaps))
+
+
+def _climb(
+    layout: Layout, worth: Callable[[Array], Array], best: Array, rng: np.random.Generator
+) -> Array:
+    """A search by random steps, which serves grids and choices as well as real numbers."""
+    best = np.where(np.isnan(best), layout.uniform(rng, len(best)), best)
+    anywhere = layout.legal(layout.uniform(rng, _UNIFORM_DRAWS))
+    nearby = _neighbours(layout, np.resize(best, (_UNIFORM_DRAWS, len(layout))), rng)
+    # Climbers from both, or those near the best trials would crowd out the rest.
+    starts = [rows[np.argsort(-worth(rows))[:_CLIMBERS]] for rows in (anywhere, nearby)]
+    climbers = np.vstack(starts)
+    for _ in range(_CLIMBS):
+        steps = _neighbours(layout, np.tile(climbers, (_LOCAL_DRAWS // _CLIMBERS, 1)), rng)
+        steps[: len(climbers)] = climbers
+        worths = worth(steps).reshape(-1, len(climbers))
+        climbers = steps[worths.argmax(axis=0) * len(climbers) + np.arange(len(climbers))]
+    return np.asarray(climbers[worths.max(axis=0).argmax()])
+
+
+def _neighbours(layout: Layout, rows: Array, rng: np.random.Generator) -> Array:
+    """Each with a few columns moved, by a step that may be of any size."""
+    moved = rng.random(rows.shape) < rng.uniform(0, min(1, 8 / len(layout)), (len(rows), 1))
+    moved[np.arange(len(rows)), rng.integers(len(layout), size=len(rows))] = True
+    sizes = np.maximum(10 ** rng.uniform(-2.7, -0.5, (len(rows), 1)), layout.grid_gaps / 2)
+    numbers = rows + sizes * rng.standard_normal(rows.shape)
+    others = np.where(layout.numeric, numbers, layout.uniform(rng, len(rows)))
+    return layout.legal(np.where(moved, others, rows))

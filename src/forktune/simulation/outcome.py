@@ -1,0 +1,122 @@
+"""What a simulation found, beside what was recorded."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from forktune.core.aggregate import mean
+from forktune.core.ranking import rank_key
+from forktune.core.settings import INSTANCE
+from forktune.core.states import TrialState
+from forktune.core.wording import count, printable, show
+from forktune.simulation.table import CurveTable, Run
+from forktune.study import Study
+
+_MOST_NAMED = 8
+
+
+class Tick(NamedTuple):
+    """A report, with the clock and the steps spent so far. `step` is None if there was no curve."""
+
+    time: float
+    steps: int
+    trial: int
+    step: int | None
+
+
+class Best(NamedTuple):
+    """A fully trained run, by its number in the source, and its value in the first objective."""
+
+    run: int
+    value: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simulation:
+    """Printing it gives the answer in a few lines.
+
+    `cut_short` has each run that the scheduler would have trained past the end of its record,
+    with the step at which that ends. If there are any, the true cost is higher and the true best
+    may be better. `study` is the simulated study, in memory, and `runs` each of its trials' run.
+    """
+
+    steps: int
+    time: float
+    resumes: int
+    best: Best | None
+    recorded_steps: int
+    recorded_best: Best | None
+    cut_short: dict[int, int]
+    forks_left_out: int
+    runs: list[int] = field(repr=False)
+    ticks: list[Tick] = field(repr=False)
+    study: Study = field(repr=False)
+
+    def __str__(self) -> str:
+        return "\n".join(map(printable, self._lines()))
+
+    def _lines(self) -> Iterator[str]:
+        unit, change = self.study.unit, self.steps / max(self.recorded_steps, 1) - 1
+        verdict = f"{abs(change):.0%} {'more' if change > 0 else 'less'}"
+        yield f"Recorded:  {count(self.recorded_steps, unit)}; {_best_text(self.recorded_best)}."
+        yield f"Simulated: {count(self.steps, unit)} ({verdict}); {_best_text(self.best)}."
+        yield (
+            f"It ran {count(len(self.runs), 'trial')}, with {count(self.resumes, 'resume')}, in "
+            f"the time of {count(round(self.time), unit)}."
+        )
+        if self.cut_short:
+            named = [f"{run} at {step}" for run, step in sorted(self.cut_short.items())]
+            listed = ", ".join(named[:_MOST_NAMED]) + ", ..." * (len(named) > _MOST_NAMED)
+            yield (
+                f"Too early to tell for {count(len(named), 'run')}: it would have trained past "
+                f"the end of the record (run {listed}). So it would cost more, and might find "
+                "better."
+            )
+        if self.forks_left_out:
+            yield f"Left out: {count(self.forks_left_out, 'fork')}, whose curves began midway."
+
+
+def sum_up(
+    study: Study,
+    table: CurveTable,
+    runs: Sequence[Run],
+    ticks: list[Tick],
+    cut_short: dict[int, int],
+    resumes: int,
+) -> Simulation:
+    with study._driver.reading() as view:
+        complete = view.by_state[TrialState.COMPLETE].values()
+        finals = {runs[trial.number].name: trial.final_values for trial in complete}
+    return Simulation(
+        steps=ticks[-1].steps if ticks else 0,
+        time=ticks[-1].time if ticks else 0,
+        resumes=resumes,
+        best=_best(table, finals),
+        recorded_steps=sum(table._reach(run) or 1 for run in table._runs),
+        recorded_best=_best(table, {run.name: _final_values(table, run) for run in table._runs}),
+        cut_short=cut_short,
+        forks_left_out=table._forks_left_out,
+        runs=[run.name for run in runs],
+        ticks=ticks,
+        study=study,
+    )
+
+
+def _final_values(table: CurveTable, run: Run) -> tuple[float, ...] | None:
+    if run.ending:
+        return run.final_values
+    if table._reach(run) < table._horizon:
+        return None
+    if table._unit == INSTANCE:
+        return (mean([point.values[0] for point in run.points[: table._horizon]]),)
+    return next(point.values for point in run.points if point.step >= table._horizon)
+
+
+def _best(table: CurveTable, finals: Mapping[int, tuple[float, ...] | None]) -> Best | None:
+    found = [Best(run, v[0]) for run, v in finals.items() if v and not math.isnan(v[0])]
+    return min(found, key=lambda b: (rank_key(b.value, table._directions[0]), b.run), default=None)
+
+
+def _best_text(best: Best | None) -> str:
+    return f"best {show(best.value)}, by run {best.run}" if best else "no run is fully trained"

@@ -1,0 +1,213 @@
+"""Workers that train by reading a table, one step to each tick of the clock."""
+
+import heapq
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+
+from forktune.core import checks
+from forktune.core.checks import Scalar
+from forktune.core.errors import InvalidArgumentError, NotReady
+from forktune.core.records import TrialView
+from forktune.core.sampler import Sampler
+from forktune.core.scheduler import Scheduler
+from forktune.core.settings import INSTANCE
+from forktune.core.space import Space
+from forktune.core.states import TrialState
+from forktune.core.view import StudyView
+from forktune.runtime.opening import instance
+from forktune.simulation.outcome import Simulation, Tick, sum_up
+from forktune.simulation.table import CurveTable, Run
+from forktune.study import Study
+from forktune.trial import Trial
+
+
+def simulate(
+    source: Study | CurveTable,
+    scheduler: Scheduler,
+    *,
+    sampler: Sampler | None = None,
+    workers: int = 1,
+    trials: int | None = None,
+    budget: int | None = None,
+    resume_cost: float = 0,
+    checkpoints: bool = True,
+    seed: int = 0,
+) -> Simulation:
+    """What `scheduler` would have done with the recorded runs. `source` is only read.
+
+    Trials are the recorded runs, in their order. With a `sampler`, each trial is instead the
+    nearest run to its draw that no earlier trial got. A step takes one unit of time, and a resume
+    `resume_cost`. Without `checkpoints`, no trial can pause.
+
+    >>> import forktune as ft
+    >>> table = ft.CurveTable([[floor + 1 / step for step in range(1, 10)] for floor in range(9)])
+    >>> result = ft.simulate(table, ft.AshaPruner())
+    >>> result.steps, result.recorded_steps, result.best == result.recorded_best
+    (17, 81, True)
+    """
+    table = _table_of(source)
+    scheduler = instance("scheduler", scheduler, Scheduler)
+    if scheduler.forks:
+        raise InvalidArgumentError(
+            f"{type(scheduler).__name__} forks, and no record says how a fork would have trained. "
+            "Simulate a scheduler that prunes or pauses."
+        )
+    trials = checks.optional_whole("trials", trials, minimum=1)
+    if sampler is None or (trials is None and budget is None):
+        trials = min(trials or len(table), len(table))
+    study = Study(
+        "simulation",
+        storage=":memory:",
+        direction=table._directions,
+        unit=table._unit,
+        horizon=table._horizon,
+        scheduler=scheduler,
+        sampler=_AsRecorded(table._runs) if sampler is None else sampler,
+        seed=seed,
+    )
+    workshop = _Workshop(
+        study,
+        table,
+        matched=sampler is not None,
+        resume_cost=checks.finite("resume_cost", resume_cost, minimum=0),
+        checkpoints=checks.flag("checkpoints", checkpoints),
+    )
+    workshop.work(checks.whole("workers", workers, minimum=1), trials, budget)
+    return sum_up(study, table, workshop.runs, workshop.ticks, workshop.cut_short, workshop.resumes)
+
+
+def _table_of(source: object) -> CurveTable:
+    if isinstance(source, Study):
+        with source._driver.reading() as view:
+            return CurveTable._of_study(view)
+    if not isinstance(source, CurveTable):
+        raise checks.refuse("source", "a Study or a CurveTable", source)
+    return source
+
+
+class _AsRecorded(Sampler):
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._runs = runs
+
+    def sample(self, study: StudyView, trial: TrialView, name: str, space: Space) -> Scalar:
+        return self._runs[trial.number].params[name]
+
+
+@dataclass(order=True)
+class _Busy:
+    """A worker, and when its trial next has something to say."""
+
+    until: float
+    number: int
+    trial: Trial
+
+
+class _Workshop:
+    def __init__(
+        self,
+        study: Study,
+        table: CurveTable,
+        *,
+        matched: bool,
+        resume_cost: float,
+        checkpoints: bool,
+    ) -> None:
+        self._study, self._table = study, table
+        self._resume_cost, self._checkpoints = resume_cost, checkpoints
+        self._matcher = table._matcher() if matched else None
+        self._busy: list[_Busy] = []
+        self._now, self._steps = 0.0, 0
+        # By trial: its run, and how many of the run's points it has reported.
+        self.runs: list[Run] = []
+        self._reported: list[int] = []
+        self.ticks: list[Tick] = []
+        self.cut_short: dict[int, int] = {}
+        self.resumes = 0
+
+    def work(self, workers: int, trials: int | None, budget: int | None) -> None:
+        while True:
+            while len(self._busy) < workers and (trial := self._ask(trials, budget)):
+                self._begin(trial)
+            if not self._busy:
+                return
+            worker = heapq.heappop(self._busy)
+            self._now = worker.until
+            self._arrive(worker.trial)
+
+    def _ask(self, trials: int | None, budget: int | None) -> Trial | None:
+        try:
+            return self._study.ask(trials=trials, budget=budget, max_forks=0)
+        except NotReady:
+            return None
+
+    def _begin(self, trial: Trial) -> None:
+        is_resumed = trial.number < len(self.runs)
+        if not is_resumed:
+            self.runs.append(self._choose_run(trial))
+            self._reported.append(0)
+        self.resumes += is_resumed
+        self._train(trial, delay=self._resume_cost * is_resumed)
+
+    def _choose_run(self, trial: Trial) -> Run:
+        if self._matcher:
+            return self._table._run(self._matcher.match(partial(_suggest, trial)), trial.number)
+        run = self._table._run(trial.number, trial.number)
+        for name, space in run.spaces.items():
+            # A trial keeps its value when a range changes under it, but no new trial can have it.
+            with suppress(InvalidArgumentError):
+                space.admit(run.params[name])
+                _suggest(trial, name, space)
+        return run
+
+    def _train(self, trial: Trial, delay: float = 0) -> None:
+        until = self._now + delay + self._next_stretch(trial.number)
+        heapq.heappush(self._busy, _Busy(until, trial.number, trial))
+
+    def _next_stretch(self, number: int) -> int:
+        """The steps to its next report. A run that never reported counts as one step."""
+        points, done = self.runs[number].points, self._reported[number]
+        if done == len(points):
+            return int(not points)
+        if self._table._unit == INSTANCE:
+            return 1
+        return points[done].step - (points[done - 1].step if done else 0)
+
+    def _arrive(self, trial: Trial) -> None:
+        number, run = trial.number, self.runs[trial.number]
+        self._steps += self._next_stretch(number)
+        if (done := self._reported[number]) == len(run.points):
+            if not done:
+                self.ticks.append(Tick(self._now, self._steps, number, None))
+            self._end(trial, run)
+            return
+        step, values = run.points[done]
+        self._reported[number] += 1
+        self.ticks.append(Tick(self._now, self._steps, number, step))
+        if self._checkpoints:
+            trial.record_checkpoint(f"{number}@{step}")
+        if trial.report(values if len(values) > 1 else values[0], step).stops:
+            return
+        if (done + 1 if self._table._unit == INSTANCE else step) >= self._table._horizon:
+            self._study.tell(trial, run.final_values if run.ending else None)
+        else:
+            self._train(trial)
+
+    def _end(self, trial: Trial, run: Run) -> None:
+        """Its record has run out before the horizon."""
+        if run.ending is TrialState.COMPLETE:
+            self._study.tell(trial, run.final_values)
+        elif run.ending is TrialState.FAILED:
+            self._study.tell(trial, error="The recorded run failed here.")
+        else:
+            self.cut_short[run.name] = reach = self._table._reach(run)
+            trial.prune(f"It would go on, but its record ends at {self._table._unit} {reach}.")
+
+
+def _suggest(trial: Trial, name: str, space: Space) -> Scalar:
+    suggest = getattr(trial, f"suggest_{type(space).__name__.lower()}")
+    value: Scalar = suggest(name, **msgspec.structs.asdict(space))
+    return value
