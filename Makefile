@@ -6,12 +6,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 REQUIREMENTS := $(wildcard requirements/*.txt)
 
-.PHONY: demo test programs lint crash bench
+.PHONY: demo test programs lint docs crash bench
 
 demo: $(VENV)/.demo
 	@$(BIN)/forktune demo
 
-test: lint programs
+test: lint docs programs
 	$(BIN)/pytest
 
 # What the tests need beyond Python. Each script does nothing if its program is there.
@@ -23,6 +23,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# The manual, in build/manual. A broken link or an unlisted page fails it.
+docs: $(VENV)/.dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 # The long form of the kill -9 test.
 crash: $(VENV)/.dev

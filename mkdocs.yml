@@ -1,0 +1,91 @@
+site_name: forktune
+site_dir: build/manual
+strict: true
+use_directory_urls: false
+
+# A new page must be listed here.
+nav:
+  - Start: index.md
+  - Tuning:
+      - objectives.md
+      - running.md
+      - schedulers.md
+      - pbt.md
+      - seeds.md
+      - frameworks.md
+      - programs.md
+  - Results:
+      - reports.md
+      - decisions.md
+  - Switching:
+      - from-optuna.md
+      - from-ray-tune.md
+  - Reference:
+      - commands.md
+      - storage.md
+      - benchmarks.md
+  - API:
+      - api.md
+      - api-algorithms.md
+      - api-extras.md
+      - api-extending.md
+  - Extending:
+      - extending.md
+      - architecture.md
+      - file-CONTRIBUTING.md
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false # Its fonts would come from another host.
+  icon:
+    logo: material/source-fork
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.follow]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      primary: black
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      primary: black
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - tables
+  - toc:
+      permalink: true
+
+extra_css: [manual.css]
+
+hooks: [scripts/manual/linked_files.py]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: null
+            extensions: [scripts/manual/plain_docstrings.py]
+            filters: ["!^_"]
+            group_by_category: false
+            heading_level: 3
+            line_length: 80
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_if_no_docstring: true
+            show_labels: false
+            show_overloads: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
