@@ -8,9 +8,9 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from forktune.analysis import importance as _weighing
+from forktune.analysis.facts import metric_names
 from forktune.core import checks, results
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.extras import needs_extra
@@ -52,7 +52,7 @@ def learning_curves(
 ) -> Figure:
     """Every trial's reports, or if `metric` is given, the metric of that name."""
     with _scene(study, n) as scene:
-        if metric is not None and metric not in (known := _curves.metric_names(scene)):
+        if metric is not None and metric not in (known := metric_names(scene.view)):
             raise InvalidArgumentError(checks.unknown("metric", str(metric), known))
         measure = _curves.Measure(objective_in(scene.view, objective_index), metric)
         return as_figure(_curves.curves(scene, measure))
@@ -128,7 +128,7 @@ def _scene(study: Study, n: int | None = None) -> Iterator[Scene]:
         yield Scene(study._driver, view, None if n is None else results.numbered(view, n))
 
 
-def _checked(study: Any) -> Study:
+def _checked(study: object) -> Study:
     if not isinstance(study, Study):
         raise checks.refuse("study", "a forktune.Study", study)
     return study

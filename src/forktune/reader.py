@@ -3,7 +3,7 @@
 import warnings
 from typing import TYPE_CHECKING, Any, Literal
 
-from forktune.analysis.explain import explain
+from forktune.analysis.explain import story
 from forktune.core import checks, results
 from forktune.core.errors import ForktuneWarning, NoResultError
 from forktune.core.records import TrialView
@@ -71,8 +71,11 @@ class StudyReader:
 
     def explain(self, n: int | None = None) -> str:
         """The story of trial `n`, by default the best, in a few plain lines."""
-        with self._driver.history() as (view, events):
-            return explain(view, events, trial_or_best(view, n), self._driver.store.locate)
+        with self._driver.reading() as view:
+            number = trial_or_best(view, n).number
+        with self._driver.history(about=number) as (view, own):
+            locate = self._driver.store.locate
+            return story(view, own, view.trials[number], locate, results.best(view))
 
     def to_dataframe(self, rows: Literal["trials", "reports"] = "trials") -> "pandas.DataFrame":
         """A row for each trial, or for each report of each replicate. Needs the extra `plots`."""

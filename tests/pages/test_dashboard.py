@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 from playwright.sync_api import expect
+from services import PASSWORD
 
 import forktune as ft
 from pages import studies
@@ -22,8 +23,8 @@ from support import command, snapshot
 
 
 class Dashboard:
-    def __init__(self, *options):
-        arguments = [sys.executable, "-m", "forktune", "dashboard", "study.db", *options]
+    def __init__(self, source, *options):
+        arguments = [sys.executable, "-m", "forktune", "dashboard", source, *options]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         self.process = psutil.Popen(arguments, **pipes)
         self.url = self.process.stdout.readline().strip()
@@ -44,8 +45,8 @@ class Dashboard:
 def dashboard():
     started = []
 
-    def start(*options):
-        started.append(Dashboard("--port", "0", *options))
+    def start(*options, source="study.db"):
+        started.append(Dashboard(source, "--port", "0", *options))
         assert started[-1].url, started[-1].process.communicate()[1]
         return started[-1]
 
@@ -130,6 +131,38 @@ def test_it_takes_no_lock_and_waits_for_none(dashboard):
         writer.execute("ROLLBACK")
         # This is busy for as long as anyone holds on to a view of the database.
         assert writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0
+
+
+def test_postgres_is_only_read_and_its_password_stays_off_the_page(browser, dashboard, postgres):
+    study = studies.study_in(postgres, "shared")
+    study.tell(study.ask(), error=ConnectionError(f"No table at {postgres}\nTried {postgres}"))
+    read_only = postgres.replace("options=", "options=-cdefault_transaction_read_only%3Don%20")
+    server = dashboard(source=read_only)
+    live = Tab(browser, server.url).settle()
+    study.tell(study.ask(), 0.125)
+    expect(live.page.locator(".tile.best .figure")).to_have_text("0.125")
+    assert command("export", read_only, "report.html").exit_code == 0
+    exported = Tab(browser, Path("report.html").resolve().as_uri()).settle()
+    for tab in (live, exported):
+        whole = tab.page.content() + tab.page.evaluate("JSON.stringify(state.data)")
+        tab.page.close()
+        assert "Tried postgresql://tester:***@" in whole
+        assert PASSWORD not in whole
+    assert PASSWORD not in study._repr_html_()
+    assert server.stop() == ""
+    study.close()
+
+
+def test_a_server_that_does_not_answer_is_not_shown_as_live(browser, dashboard):
+    ft.Study("s", storage="study.db").close()
+    server = dashboard()
+    page = Tab(browser, server.url).page
+    expect(page.locator("#live")).to_have_text("Live")
+    server.process.suspend()
+    expect(page.locator("#live")).to_have_text("Waiting")
+    server.process.resume()
+    expect(page.locator("#live")).to_have_text("Live")
+    page.close()
 
 
 def test_a_damaged_study_is_explained_in_the_terminal_alone(dashboard):

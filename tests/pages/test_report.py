@@ -358,6 +358,8 @@ def test_a_narrow_dark_screen_gets_a_dark_page_that_fits(stored, report_of):
     tab = report_of(stored("pbt")[0], width=360, color_scheme="dark")
     assert tab.page.evaluate("document.documentElement.scrollWidth") == 360
     assert tab.layout("curves")["template"]["layout"]["paper_bgcolor"] == "#191d25"
+    best, trials = (tab.page.locator(".tile .figure").nth(n).bounding_box() for n in (0, 1))
+    assert best["height"] == trials["height"]  # No number is broken over two lines.
     tab.page.locator(".tile.best button").click()
     expect(tab.page.locator("#story")).to_be_in_viewport()
     tab.page.locator("#theme").click()
@@ -411,3 +413,4 @@ def test_export_writes_the_page_and_nothing_else():
     after = snapshot()
     assert after.pop(Path("My Report.HTML"))
     assert after == before
+    assert "is for a .csv" in command("export", "study.db", "a.html", "--reports").stderr

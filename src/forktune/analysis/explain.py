@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from forktune.core import events, results
+from forktune.analysis.facts import replicate_scores
+from forktune.core import events
 from forktune.core.decisions import Fork, Pause, Restart, ShrinkPerturb
 from forktune.core.events import Checkpoint, Event
 from forktune.core.records import TrialView
@@ -13,13 +14,6 @@ from forktune.core.wording import at_step, count, printable, show, show_values
 _FIRST_TURNS, _LAST_TURNS = 2, 4
 
 
-def explain(
-    view: StudyView, log: Sequence[Event], trial: TrialView, locate: Callable[[Checkpoint], str]
-) -> str:
-    own = [event for event in log if getattr(event, "trial", None) == trial.number]
-    return story(view, own, trial, locate, results.best(view))
-
-
 def story(
     view: StudyView,
     own: Sequence[Event],
@@ -27,7 +21,7 @@ def story(
     locate: Callable[[Checkpoint], str],
     best: TrialView | None,
 ) -> str:
-    """As `explain`, for a caller who tells many, and has sorted the events by trial."""
+    """`own` are the events about `trial`, of which a run of reports needs only its last."""
     turns = list(_turns(view, own))
     if (skipped := len(turns) - _FIRST_TURNS - _LAST_TURNS) > 1:
         turns[_FIRST_TURNS:-_LAST_TURNS] = [f"({skipped} more pauses, resumes or other turns.)"]
@@ -137,7 +131,7 @@ def _ending(view: StudyView, trial: TrialView) -> Iterator[str]:
 
 def _replicates(view: StudyView, trial: TrialView) -> Iterator[str]:
     if trial.is_fan and view.score(trial):
-        scores = (each.result or view.reported_score(each) for each in trial.replicas)
+        scores = replicate_scores(view, trial)
         listed = "; ".join(show_values(score) if score else "none yet" for score in scores)
         yield f"It is judged on the {view.settings.aggregate} of its replicates: {listed}."
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forktune.analysis.facts import latest_space, names_in
 from forktune.core.errors import NoResultError
 from forktune.core.ranking import RankKey, rank_key
 from forktune.core.records import TrialView
@@ -23,8 +24,8 @@ from forktune.core.wording import count
 from forktune.numerics.arrays import Array
 from forktune.numerics.gp import GaussianProcess
 
-FEWEST_TRIALS = 10
-TRIALS_PER_PARAMETER = 3
+_FEWEST_TRIALS = 10
+_TRIALS_PER_PARAMETER = 3
 # A fit takes time in the cube of this.
 _MOST_TRIALS = 300
 _MOST_CHOICES = 12
@@ -80,7 +81,7 @@ def importance(view: StudyView, objective_index: int) -> Importance:
 def evidence(view: StudyView) -> list[TrialView]:
     """The trials to learn from: those with a result, or an even spread of very many."""
     trials = [trial for trial in view.trials if trial.state in _SETTLED and view.score(trial)]
-    needed = max(FEWEST_TRIALS, TRIALS_PER_PARAMETER * len(varied(trials)))
+    needed = max(_FEWEST_TRIALS, _TRIALS_PER_PARAMETER * len(varied(trials)))
     if len(trials) < needed:
         raise NoResultError(
             f"Too few trials to tell which parameters matter: {count(len(trials), 'trial')} with "
@@ -92,10 +93,9 @@ def evidence(view: StudyView) -> list[TrialView]:
 
 def varied(trials: Sequence[TrialView]) -> list[str]:
     """The parameters that do not have one and the same value in all these trials."""
-    names = dict.fromkeys(name for trial in trials for name in trial.params)
     return [
         name
-        for name in names
+        for name in names_in(trial.params for trial in trials)
         if any(trial.params.get(name, ...) != trials[0].params.get(name, ...) for trial in trials)
     ]
 
@@ -179,7 +179,7 @@ def _inputs(trials: Sequence[TrialView], name: str) -> _Input:
 def _encode(trials: Sequence[TrialView], name: str) -> Array:
     """A number as one column in [0, 1], and a choice as a column for each."""
     values = [trial.params[name] for trial in trials]
-    space = next((trial.spaces[name] for trial in trials[::-1] if name in trial.spaces), None)
+    space = latest_space(trials, name)
     if not (isinstance(space, Numeric) and all(isinstance(each, int | float) for each in values)):
         common = Counter(values).most_common(_MOST_CHOICES)
         return np.array([[(value == choice) / 2 for choice, _ in common] for value in values])

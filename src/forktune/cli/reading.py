@@ -106,6 +106,8 @@ def export(source: str, name: str | None, out: str, reports: bool) -> None:
     target = Path(out)
     if (kind := target.suffix.lower()) not in (".html", ".csv", ".json"):
         raise InvalidArgumentError(f"{out} must end in .html, .csv or .json.")
+    if reports and kind != ".csv":
+        raise InvalidArgumentError(f"--reports is for a .csv. Leave it out for {out}.")
     with open_source(source, name) as study:
         database = study._driver.log.path
         if database and target.exists() and target.samefile(database):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from forktune.analysis.facts import latest_space
 from forktune.core.checks import Scalar
 from forktune.core.ranking import Direction
 from forktune.core.space import Numeric
@@ -105,7 +106,7 @@ class ParamAxis:
     def of(cls, scene: Scene, name: str) -> Self:
         trials = [trial for trial in scene.view.trials if name in trial.params]
         values = [trial.params[name] for trial in trials]
-        space = next((each.spaces[name] for each in trials[::-1] if name in each.spaces), None)
+        space = latest_space(trials, name)
         numbers = [value for value in values if isinstance(value, int | float)]
         if isinstance(space, Numeric) and len(numbers) == len(values):
             low, high = min(numbers), max(numbers)
@@ -148,7 +149,7 @@ def _scale(low: float, high: float, log: bool) -> Json:
         return {"type": "linear"}
     # Left to itself, Plotly labels every digit of every decade, one over another.
     decades = abs(math.log10(high) - math.log10(low))
-    axis = {"type": "log", "tickformat": "~g"}
+    axis = {"type": "log", "tickformat": "~e" if min(low, high) < 1e-4 else "~g"}
     if decades < 0.8:
         return axis | {"nticks": 5}
     return axis | {"dtick": "D2" if decades < 2.1 else math.ceil(decades / 5)}

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
+from forktune.analysis import facts
 from forktune.analysis.chronicle import Chronicle
 from forktune.core import results
 from forktune.core.ranking import rank_key
@@ -102,10 +103,7 @@ class Scene:
         return sorted((self.view.trials[number] for number in self.scores), key=key)
 
     def reached(self, trial: TrialView) -> int:
-        """How far along it is: its last step, or how many instances it has reported."""
-        if not self.view.settings.ordered:
-            return len(trial.curve)
-        return trial.start_step if trial.last_step is None else trial.last_step
+        return facts.reached(self.view, trial)
 
     @cached_property
     def furthest(self) -> int:
@@ -113,7 +111,7 @@ class Scene:
 
     @cached_property
     def param_names(self) -> list[str]:
-        return list(dict.fromkeys(name for trial in self.view.trials for name in trial.params))
+        return facts.names_in(trial.params for trial in self.view.trials)
 
     def sample(self, trials: Iterable[TrialView], most: int) -> set[int]:
         """Which to draw. Every leading one is, even if they are more than `most`."""

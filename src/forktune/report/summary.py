@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from forktune.analysis.facts import names_in, replicate_scores
 from forktune.core import results
 from forktune.core.records import TrialView
 from forktune.core.states import TrialState
@@ -60,10 +61,8 @@ class Summary:
         [best] = scene.leaders
         title, where = "Best value", None
         if best.state is not TrialState.COMPLETE:
-            title, where = (
-                "Best so far",
-                f", {best.state} at {self._view.unit} {scene.reached(best)}",
-            )
+            title = "Best so far"
+            where = f", {best.state} at {self._view.unit} {scene.reached(best)}"
         value = show_values(scene.scores[best.number])
         return _tile("best", title, value, ["trial ", self._trial(best), where])
 
@@ -83,7 +82,7 @@ class Summary:
         budget = f"of a budget of {view.plan.budget:,}" if view.plan.budget else "by all trials"
         yield _tile("spent", f"{title} spent", f"{view.steps_spent:,}", budget)
         if saved := tally.steps_saved(self._scene):
-            share = f"{saved / (saved + view.steps_spent):.0%} of training all in full"
+            share = f"{saved / (saved + view.steps_spent):.0%} less than with no stopping"
             yield _tile("saved", f"{title} saved", f"{saved:,}", share)
         if view.forks:
             inherited = f"inherited {count(tally.steps_inherited(self._scene), view.unit)}"
@@ -108,12 +107,12 @@ class Summary:
         return tag("p.descent", "Lineage: ", self._trial(first), chain) if heirs else None
 
     def _seeds(self, best: TrialView) -> Html | None:
-        scores = (each.result or self._view.reported_score(each) for each in best.replicas)
+        scores = replicate_scores(self._view, best)
         listed = ", ".join(show_values(score) for score in scores if score)
         return tag("p.seeds", f"On each seed: {listed}") if best.is_fan else None
 
     def _schedule(self, line: Sequence[TrialView]) -> Html:
-        names = list(dict.fromkeys(name for trial in line for name in trial.params))[:_MOST_COLUMNS]
+        names = names_in(trial.params for trial in line)[:_MOST_COLUMNS]
         rows = (
             tag(
                 "tr",

@@ -1,31 +1,29 @@
 """The table of trials, each with its story."""
 
 import math
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from forktune.analysis.explain import story
+from forktune.analysis.facts import names_in
 from forktune.core.records import TrialView
 from forktune.core.states import TrialState
 from forktune.core.wording import printable, show
 from forktune.report.drawing import LOOKS, Json
 from forktune.report.scene import Scene
+from forktune.report.tally import discreet
 
 _MOST_PARAMETERS = 60
 _MOST_ATTRIBUTES = 12
 _LONGEST_CELL = 2_000
 # The largest integer that JavaScript holds exactly.
 _SAFE_INTEGER = 2**53
-# A program's log lies beside the database, whose place is no business of a page's readers.
-_LOG_FOLDER = re.compile(r"(?<=Log: )/.*/")
 
 
 def table(scene: Scene) -> Json:
     view = scene.view
     params = scene.param_names[:_MOST_PARAMETERS]
-    attrs = list(dict.fromkeys(name for trial in view.trials for name in trial.attrs))
-    attrs = attrs[:_MOST_ATTRIBUTES]
+    attrs = names_in(trial.attrs for trial in view.trials)[:_MOST_ATTRIBUTES]
     values = [f"objective {index}" for index in range(len(view.directions))]
     columns = [
         *_columns("trial", ["trial"]),
@@ -61,11 +59,12 @@ def _row(scene: Scene, trial: TrialView, params: Sequence[str], attrs: Sequence[
     cells += (_cell(trial.attrs[name]) if name in trial.attrs else None for name in attrs)
     turns = scene.chronicle.turns[trial.number]
     told = story(view, turns, trial, lambda checkpoint: checkpoint.ref, best)
-    row: Json = {"cells": cells, "story": _LOG_FOLDER.sub("", told)}
+    failed = trial.state is TrialState.FAILED
+    row: Json = {"cells": cells, "story": discreet(told) if failed else told}
     if trial.origin:
         row["fork"] = {"parent": trial.origin.parent, "step": trial.origin.parent_step}
-    if trial.state is TrialState.FAILED and "\n" in (reason := trial.reason or ""):
-        row["traceback"] = "\n".join(map(printable, _LOG_FOLDER.sub("", reason).split("\n")))
+    if failed and "\n" in (reason := trial.reason or ""):
+        row["traceback"] = "\n".join(map(printable, discreet(reason).split("\n")))
     return row
 
 

@@ -8,11 +8,13 @@ from forktune.core.records import TrialView
 from forktune.core.scheduler import PopulationReportMode
 from forktune.core.states import TrialState
 from forktune.report.scene import Scene
+from forktune.storage.urls import hide_passwords
 
 _MOST_STEPS_NAMED = 6
 # What differs between two failures of one kind: sizes, values and addresses.
 _NUMBER = re.compile(r"0x[0-9a-f]+|(?<![\w.])-?\d[\d.,]*(e[-+]?\d+)?")
 _EXIT_STATUS = re.compile(r"(?:status|signal|code|errno) -?\d+", re.IGNORECASE)
+_LOG_FOLDER = re.compile(r"(?<=Log: )/.*/")
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,13 @@ def failures(scene: Scene) -> list[Group]:
     return sorted(groups, key=lambda group: -len(group.trials))
 
 
+def discreet(failure: str) -> str:
+    """A page is passed around, so it names no password, nor the database beside a program's log."""
+    return hide_passwords(_LOG_FOLDER.sub("", failure))
+
+
 def _cause(trial: TrialView) -> str:
-    return re.sub(r"^Replicate \d+: ", "", (trial.reason or "").partition("\n")[0])
+    return re.sub(r"^Replicate \d+: ", "", discreet((trial.reason or "").partition("\n")[0]))
 
 
 def _cut_short(scene: Scene) -> list[TrialView]:

@@ -5,16 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from forktune.analysis.facts import metric_names
 from forktune.analysis.importance import Importance, evidence, importance, varied
 from forktune.core.errors import NoResultError
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import printable
 from forktune.report.drawing import Chart
-from forktune.report.figures.curves import Measure, curves, metric_names
+from forktune.report.figures.curves import Measure, curves
 from forktune.report.figures.importance import importance_bars
 from forktune.report.figures.parallel import parallel
-from forktune.report.figures.pareto import pareto
+from forktune.report.figures.pareto import MOST_OBJECTIVES, pareto
 from forktune.report.figures.progress import progress
 from forktune.report.figures.schedule import mutated, schedule
 from forktune.report.figures.slices import slices
@@ -23,9 +24,8 @@ from forktune.report.figures.tree import tree
 from forktune.report.scene import Scene
 from forktune.ui.text import plural
 
-MOST_PARAMETERS = 12
+_MOST_PARAMETERS = 12
 _MOST_METRICS = 6
-_MOST_OBJECTIVES = 5
 # With more, the fit would keep the page waiting.
 _MOST_PARAMETERS_WEIGHED = 60
 
@@ -70,7 +70,7 @@ def _of_training(scene: Scene) -> Iterator[View]:
     yield View("pareto", "Pareto front", caption, _charts({"": partial(pareto, scene)}))
 
     measures = {name: Measure(index) for name, index in _objectives(scene).items()}
-    for name in metric_names(scene)[:_MOST_METRICS]:
+    for name in metric_names(scene.view)[:_MOST_METRICS]:
         measures[f"metric: {printable(name)}"] = Measure(metric=name)
     charts = _charts({name: partial(curves, scene, each) for name, each in measures.items()})
     yield View("curves", "Learning curves", _curves_caption(scene), charts, True, scalable=True)
@@ -82,7 +82,7 @@ def _of_training(scene: Scene) -> Iterator[View]:
 
     names = mutated(scene)
     caption = f"Each parameter that forks changed, along the {scene.lineages_name}."
-    charts = _charts({"": partial(schedule, scene, names[:MOST_PARAMETERS])})
+    charts = _charts({"": partial(schedule, scene, names[:_MOST_PARAMETERS])})
     yield View("schedule", "Schedule", caption + _some_of(names), charts, True)
 
 
@@ -96,8 +96,8 @@ def _of_parameters(scene: Scene, importances: Importances) -> Iterator[View]:
     if some:
         with suppress(NoResultError):
             names = list(importances.of(scene.view, 0).shares)
-            some = f" These are the {MOST_PARAMETERS} that matter most, of {len(names):,}."
-    names = names[:MOST_PARAMETERS]
+            some = f" These are the {_MOST_PARAMETERS} that matter most, of {len(names):,}."
+    names = names[:_MOST_PARAMETERS]
 
     caption = "The value against each parameter."
     if len(scene.scores) > len(scene.view.by_state[TrialState.COMPLETE]):
@@ -132,7 +132,7 @@ def _charts(makers: dict[str, Callable[[], Chart]]) -> dict[str, Chart]:
 def _objectives(scene: Scene) -> dict[str, int]:
     if not scene.several:
         return {"value": 0}
-    indexes = range(min(len(scene.view.directions), _MOST_OBJECTIVES))
+    indexes = range(min(len(scene.view.directions), MOST_OBJECTIVES))
     return {f"objective {index}": index for index in indexes}
 
 
@@ -144,8 +144,8 @@ def _weigh(scene: Scene, importances: Importances, objective_index: int) -> Char
 
 
 def _some_of(names: Sequence[str]) -> str:
-    some = f" These are the first {MOST_PARAMETERS} of {len(names):,} parameters."
-    return some if len(names) > MOST_PARAMETERS else ""
+    some = f" These are the first {_MOST_PARAMETERS} of {len(names):,} parameters."
+    return some if len(names) > _MOST_PARAMETERS else ""
 
 
 def _curves_caption(scene: Scene) -> str:

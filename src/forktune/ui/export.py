@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from forktune.analysis.facts import names_in
 from forktune.core.results import FrozenTrial
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@")
@@ -19,8 +20,8 @@ def strict_json(value: object) -> str:
 
 
 def trial_rows(trials: Sequence[FrozenTrial], objectives: int) -> Iterator[list[Any]]:
-    params = list(dict.fromkeys(name for trial in trials for name in trial.params))
-    attrs = list(dict.fromkeys(name for trial in trials for name in trial.attrs))
+    params = names_in(trial.params for trial in trials)
+    attrs = names_in(trial.attrs for trial in trials)
     yield [
         *("number", "state", *value_columns(objectives), "parent", "start_step", "last_step"),
         *(f"params.{name}" for name in params),

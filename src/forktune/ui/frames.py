@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from forktune.analysis.facts import metric_names
 from forktune.core.extras import needs_extra
 from forktune.core.results import FrozenTrial
 from forktune.core.view import StudyView
@@ -23,10 +24,7 @@ def trial_frame(trials: Sequence[FrozenTrial], objectives: int) -> pandas.DataFr
 
 
 def report_frame(view: StudyView) -> pandas.DataFrame:
-    values = value_columns(len(view.directions))
-    replicas = (replica for trial in view.trials for replica in trial.replicas)
-    named = (each for replica in replicas for each in replica.metrics.values())
-    metrics = list(dict.fromkeys(name for each in named for name in each))
+    values, metrics = value_columns(len(view.directions)), metric_names(view)
     kinds = dict.fromkeys(["number", "replicate", "step"], "int64")
     kinds |= dict.fromkeys([*values, *(f"metrics.{name}" for name in metrics)], "float64")
     return pandas.DataFrame(_reports(view, metrics), columns=list(kinds)).astype(kinds)

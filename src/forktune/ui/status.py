@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from forktune.analysis.facts import reached
 from forktune.core import results
 from forktune.core.records import Attempt, TrialView
 from forktune.core.scheduler import PopulationReportMode
@@ -74,5 +75,4 @@ def _fraction(run: Run, view: StudyView) -> float:
 
 
 def _share_left(view: StudyView, trial: TrialView) -> float:
-    reached = (trial.last_step or trial.start_step) if view.settings.ordered else len(trial.curve)
-    return max(1 - reached / view.horizon, 0) if view.horizon else 1.0
+    return max(1 - reached(view, trial) / view.horizon, 0) if view.horizon else 1.0

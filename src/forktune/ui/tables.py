@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from forktune.analysis.facts import names_in, reached
 from forktune.core import results
 from forktune.core.records import TrialView
 from forktune.core.results import FrozenTrial
@@ -33,7 +34,7 @@ def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
 
 
 def schedule_lines(schedule: Sequence[tuple[int, Mapping[str, object]]], unit: str) -> list[str]:
-    names = list(dict.fromkeys(name for _, params in schedule for name in params))
+    names = names_in(params for _, params in schedule)
     rows = ([str(step), *_cells(params, names)] for step, params in schedule)
     return aligned([[f"from {printable(unit)}", *map(printable, names)], *rows])
 
@@ -46,7 +47,7 @@ def study_lines(view: StudyView, scheduler: Scheduler | None) -> list[str]:
         return lines
     best = results.best(view) if len(view.directions) == 1 else None
     leaders = [best.number] if best else view.leaders
-    names = list(dict.fromkeys(name for trial in view.trials for name in trial.params))
+    names = names_in(trial.params for trial in view.trials)
     in_columns = len(names) <= _MOST_PARAMETER_COLUMNS
     header = ["", "trial", "state", "value", printable(view.unit), "parent"]
     rows = [[*header, *(map(printable, names) if in_columns else ["parameters"]), ""]]
@@ -102,14 +103,8 @@ def _rung_lines(view: StudyView, scheduler: Scheduler | None) -> list[str]:
 
 
 def _trial_cells(view: StudyView, trial: TrialView) -> list[str]:
-    if trial.last_step is None:
-        steps = ""
-    else:
-        steps = (
-            f"{trial.start_step}-{trial.last_step}"
-            if view.settings.ordered
-            else str(len(trial.curve))
-        )
+    start = f"{trial.start_step}-" if view.settings.ordered else ""
+    steps = "" if trial.last_step is None else f"{start}{reached(view, trial)}"
     parent = "" if trial.parent is None else str(trial.parent)
     return [str(trial.number), trial.state, show_values(view.score(trial) or ()), steps, parent]
 

@@ -2,6 +2,7 @@
 
 const POLL_MILLISECONDS = 300;
 const RETRY_MILLISECONDS = 2000;
+const PATIENCE_MILLISECONDS = 5000;
 const table = new Table();
 
 async function unpack(stream) {
@@ -52,17 +53,23 @@ function setDark(dark) {
 }
 
 async function follow() {
-  const status = byId("live");
-  status.hidden = false;
   for (;;) {
+    // A server that waits for its database, or a tunnel that hangs, gives no error.
+    const waiting = setTimeout(showStatus, PATIENCE_MILLISECONDS, "Waiting");
     const news = document.hidden ? null : await fetchNews().catch(() => false);
-    const text = news === false ? "Disconnected" : "Live";
-    fill(status, text, () => [text]);
-    status.classList.toggle("lost", news === false);
+    clearTimeout(waiting);
+    showStatus(news === false ? "Disconnected" : "Live");
     if (news) show(news);
     const pause = news === false ? RETRY_MILLISECONDS : POLL_MILLISECONDS;
     await new Promise((resume) => setTimeout(resume, pause));
   }
+}
+
+function showStatus(text) {
+  const status = byId("live");
+  fill(status, text, () => [text]);
+  status.classList.toggle("lost", text !== "Live");
+  status.hidden = false;
 }
 
 async function fetchNews() {

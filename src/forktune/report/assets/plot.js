@@ -1,4 +1,4 @@
-// One Plotly figure. It is drawn when it is near the screen, and keeps the reader's zoom.
+// One Plotly figure. It keeps the reader's zoom.
 
 const AXES = ["xaxis", "yaxis"];
 const PLOTLY_OPTIONS = {

@@ -46,12 +46,6 @@ class Measure:
         return values[self.objective_index] if (values := replica.curve.at(step)) else None
 
 
-def metric_names(scene: Scene) -> list[str]:
-    replicas = (replica for trial in scene.view.trials for replica in trial.replicas)
-    named = (metrics for replica in replicas for metrics in replica.metrics.values())
-    return list(dict.fromkeys(name for metrics in named for name in metrics))
-
-
 def curves(scene: Scene, measure: Measure) -> Chart:
     if not (trials := [trial for trial in scene.view.trials if measure.steps(trial)]):
         raise NoResultError("No trial has reported a value, so there are no curves.")

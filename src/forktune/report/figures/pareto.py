@@ -10,7 +10,7 @@ from forktune.report.drawing import WINNER, Chart, Json
 from forktune.report.scene import Scene
 
 _MOST_MARKERS = 1_000
-_MOST_OBJECTIVES = 5
+MOST_OBJECTIVES = 5
 
 
 def pareto(scene: Scene) -> Chart:
@@ -19,7 +19,7 @@ def pareto(scene: Scene) -> Chart:
     if not scene.scores:
         raise NoResultError("No trial has a value yet, so there is no Pareto front.")
     objectives = len(scene.view.directions)
-    axes = [score_axis(scene, index) for index in range(min(objectives, _MOST_OBJECTIVES))]
+    axes = [score_axis(scene, index) for index in range(min(objectives, MOST_OBJECTIVES))]
     drawn = scene.sample((scene.view.trials[number] for number in scene.scores), _MOST_MARKERS)
     drawn |= set(scene.view.leaders)
     panels = [_panel(scene, axes, pair, drawn) for pair in combinations(range(len(axes)), 2)]
