@@ -14,6 +14,7 @@ nav:
       - seeds.md
       - frameworks.md
       - programs.md
+      - clusters.md
   - Results:
       - reports.md
       - decisions.md
@@ -22,6 +23,7 @@ nav:
       - from-ray-tune.md
   - Reference:
       - commands.md
+      - guarantees.md
       - storage.md
       - benchmarks.md
   - API:
@@ -38,7 +40,7 @@ validation:
   omitted_files: warn
   absolute_links: warn
   unrecognized_links: warn
-  anchors: warn
+  anchors: info
 
 theme:
   name: material

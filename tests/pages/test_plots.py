@@ -125,6 +125,16 @@ def test_progress_counts_steps_as_the_budget_does(settings):
     plots.write_report(study, "report.html")
 
 
+def test_progress_marks_a_paused_trial_where_it_paused():
+    study = studies.study_in(":memory:", "s", horizon=9, scheduler=ft.PromotionAsha())
+    run(study, studies.descend, trials=6)
+    marks = trace(plots.progress(study), "paused")
+    paused = {trial.number: trial.value for trial in study.trials if trial.state == "paused"}
+    assert dict(zip(marks.customdata, marks.y, strict=True)) == paused
+    # Trials 0 and 1 had trained a step each, and only 0 was resumed.
+    assert (marks.customdata[0], marks.x[0]) == (1, 2)
+
+
 def test_workers_have_a_lane_each_and_asked_work_shares_as_few_as_it_can():
     study = memory_study()
     run(study, lambda trial: 1.0, trials=2, workers=2)

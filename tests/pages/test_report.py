@@ -238,7 +238,9 @@ def test_the_pareto_front_is_starred_and_each_objective_can_be_chosen(opened):
     study, tab = opened("two_objectives")
     front = {trial.number: [trial.values] for trial in study.pareto_front}
     assert points(tab.traces("pareto")["star-marks"]) == front
-    assert set(tab.texts(".answer button")) == set(map(str, front))
+    best_first = sorted(front, key=front.get, reverse=True)
+    assert tab.texts(".answer button") == list(map(str, best_first))
+    assert tab.listed()[: len(front)] == best_first
     tab.page.locator("#slices select").select_option("objective 1")
     stars = points(tab.traces("slices")["star-marks"])
     assert {n: y for n, [(_, y)] in stars.items()} == {n: y for n, [(_, y)] in front.items()}

@@ -27,8 +27,8 @@ class Chronicle:
         self.spent = 0
         # For each objective.
         self.records: list[list[Record]] = [[] for _ in settings.directions]
-        # What had been spent when each trial ended, in the order that they did.
-        self.ended_at: dict[int, int] = {}
+        # What had been spent when each trial last ended or paused.
+        self.stopped_at: dict[int, int] = {}
         # Each trial's events, with just the last of any run of reports.
         self.turns: dict[int, list[Event]] = defaultdict(list)
         self._settings = settings
@@ -51,8 +51,8 @@ class Chronicle:
                 # An attempt pays for its first step when it starts.
                 self._paid[event.trial, event.replicate] = event.start_step + 1 if ordered else 0
                 self.spent += 1
-            elif isinstance(event, events.Ended):
-                self.ended_at[event.trial] = self.spent
+            elif isinstance(event, events.Ended | events.Paused):
+                self.stopped_at[event.trial] = self.spent
             self._file(event)
             self.position += 1
 

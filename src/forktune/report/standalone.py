@@ -22,13 +22,14 @@ def as_figure(chart: Chart) -> Figure:
         title={"text": "<br>".join(chart.notes), "font": {"size": 12}, "x": 0.01},
     )
     axis = {"zeroline": False, "exponentformat": "e"}
-    return figure.update_xaxes(axis).update_yaxes(axis, ticklabelstandoff=4)
+    return figure.update_xaxes(axis).update_yaxes(axis, ticklabelstandoff=4, title_standoff=6)
 
 
 def _grid(panels: list[Json]) -> Figure:
     columns = min(len(panels), _COLUMNS)
     rows = math.ceil(len(panels) / columns)
-    figure = make_subplots(rows, columns, horizontal_spacing=0.09, vertical_spacing=0.28 / rows)
+    gaps = {"horizontal_spacing": 0.36 / columns, "vertical_spacing": 0.28 / rows}
+    figure = make_subplots(rows, columns, **gaps)
     keyed: set[str] = set()
     for place, panel in enumerate(panels):
         row, column = (index + 1 for index in divmod(place, columns))

@@ -14,7 +14,7 @@ from forktune.report.scene import Scene, spread
 from forktune.ui.text import plural, short
 
 _MOST_CAUSES = 8
-_MOST_TRIALS_NAMED = 5
+_MOST_TRIALS_NAMED = 4
 _MOST_FRONT_ROWS = 50
 _MOST_COLUMNS = 24
 _LONGEST_TEXT = 240
@@ -82,7 +82,7 @@ class Summary:
         budget = f"of a budget of {view.plan.budget:,}" if view.plan.budget else "by all trials"
         yield _tile("spent", f"{title} spent", f"{view.steps_spent:,}", budget)
         if saved := tally.steps_saved(self._scene):
-            share = f"{saved / (saved + view.steps_spent):.0%} less than with no stopping"
+            share = f"{saved / (saved + view.steps_spent):.0%} of the full cost"
             yield _tile("saved", f"{title} saved", f"{saved:,}", share)
         if view.forks:
             inherited = f"inherited {count(tally.steps_inherited(self._scene), view.unit)}"

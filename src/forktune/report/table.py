@@ -34,12 +34,13 @@ def table(scene: Scene) -> Json:
         *_columns("parameter", params),
         *_columns("attribute", attrs),
     ]
-    leaders = [trial.number for trial in scene.leaders]
+    leaders = {trial.number for trial in scene.leaders}
+    ranked = [trial.number for trial in scene.ranked()]
     return {
         "columns": columns,
         "rows": [_row(scene, trial, params, attrs) for trial in view.trials],
-        "order": list(dict.fromkeys([*leaders, *(trial.number for trial in scene.ranked())])),
-        "leaders": leaders,
+        "order": sorted(ranked, key=lambda number: number not in leaders),
+        "leaders": sorted(leaders),
         "looks": {state.value: look._asdict() for state, look in LOOKS.items()},
     }
 

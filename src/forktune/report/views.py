@@ -113,7 +113,7 @@ def _of_parameters(scene: Scene, importances: Importances) -> Iterator[View]:
 
 def _of_cost(scene: Scene) -> Iterator[View]:
     title = f"Best value against {printable(plural(scene.view.unit))} spent"
-    caption = "Each mark is a trial, at what the whole study had spent when it ended."
+    caption = "Each mark is a trial, at what the whole study had spent when it stopped."
     charts = _charts({name: partial(progress, scene, i) for name, i in _objectives(scene).items()})
     yield View("progress", title, caption, charts, scalable=True)
 

@@ -20,11 +20,7 @@ _MOST_RECORDS = 500
 
 def progress(scene: Scene, objective_index: int) -> Chart:
     view, chronicle = scene.view, scene.chronicle
-    endings = [
-        Record(spent, number, scene.scores[number][objective_index])
-        for number, spent in chronicle.ended_at.items()
-        if number in scene.scores
-    ]
+    endings = _endings(scene, objective_index)
     # The values of different instances do not compare.
     reports = chronicle.records[objective_index] if view.settings.ordered else []
     if not endings and not reports:
@@ -52,6 +48,16 @@ def progress(scene: Scene, objective_index: int) -> Chart:
     ]
     panel["data"] += [_staircase(scene, *stair) for stair in stairs if stair[0]]
     return Chart([panel], drawing.thinning_note(scene, len(drawn), len(endings)) + axis.notes())
+
+
+def _endings(scene: Scene, objective_index: int) -> list[Record]:
+    """The trials that have ended or are paused, in the order that they stopped."""
+    going_on = (TrialState.RUNNING, TrialState.WAITING)
+    return sorted(
+        Record(spent, number, scene.scores[number][objective_index])
+        for number, spent in scene.chronicle.stopped_at.items()
+        if number in scene.scores and scene.view.trials[number].state not in going_on
+    )
 
 
 def _improvements(scene: Scene, endings: Sequence[Record], objective_index: int) -> list[Record]:
