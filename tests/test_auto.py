@@ -148,6 +148,29 @@ def test_an_objective_that_never_reports_is_optimised_by_the_gp(horizon):
     assert story(study) == story(plain)
 
 
+def test_after_a_hundred_trials_without_reports_it_is_tpe():
+    def objective(trial):
+        return abs(trial.suggest_float("x", 0, 1) - 0.3)
+
+    studies = [auto(None), memory_study(sampler=ft.TpeSampler())]
+    for study in studies:
+        for n in range(100):
+            study.enqueue({"x": n / 100})
+        run(study, objective, trials=105)
+    assert story(studies[0]) == story(studies[1])
+
+
+def test_a_long_study_homes_in():
+    def objective(trial):
+        floor = sum(abs(trial.suggest_float(name, 0, 1) - 0.3) for name in "abcde")
+        for step in trial.steps():
+            trial.report(floor + 1 / step, step)
+
+    run(study := auto(horizon=4), objective, budget=800)
+    # The best of 3,000 random draws would be about 0.25 away.
+    assert study.best.value - 1 / 4 < 0.1
+
+
 def test_a_report_without_a_horizon_says_what_to_pass_and_loses_nothing():
     def objective(trial):
         trial.report(trial.suggest_float("x", 0, 1), 1)

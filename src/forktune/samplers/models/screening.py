@@ -12,7 +12,7 @@ from forktune.numerics.outlook import outlooks, rungs_below
 from forktune.samplers.models.evidence import FAILED, Evidence
 from forktune.samplers.models.history import grown
 
-_LEAST_DRAWS = 4
+_DRAWS = 4
 # Each rung counts this much more than the one below, as it says more about the end.
 _GROWTH = 2.0
 _MOST_PER_RUNG = 150
@@ -58,7 +58,7 @@ class RungScores:
 
 def propose(evidence: Evidence, rungs: list[Rung], rng: np.random.Generator) -> Array:
     layout = evidence.layout
-    drawn = layout.legal(layout.uniform(rng, _LEAST_DRAWS))
+    drawn = layout.legal(layout.uniform(rng, _DRAWS))
     asked = layout.as_asked(drawn)
     promise = _fit(evidence, rungs, rng.dirichlet(np.ones(evidence.losses.shape[1])))
     return np.asarray(drawn[np.lexsort((promise(asked), -evidence.objections(asked)))[-1]])
