@@ -31,7 +31,7 @@ class Chronicle:
         self.stopped_at: dict[int, int] = {}
         # Each trial's events, with just the last of any run of reports.
         self.turns: dict[int, list[Event]] = defaultdict(list)
-        self._settings = settings
+        self._ordered, self._single = settings.ordered, settings.replicates == 1
         self._signs = [as_loss(1.0, direction) for direction in settings.directions]
         self._least_losses = [math.inf] * len(settings.directions)
         # By trial and replicate: the step up to which its latest attempt has been charged.
@@ -39,44 +39,44 @@ class Chronicle:
 
     def extend(self, log: Iterable[Event]) -> None:
         """Take in the events from `position` on."""
-        ordered, single = self._settings.ordered, self._settings.replicates == 1
         for event in log:
-            if isinstance(event, events.Reported):
-                self._charge(event, ordered)
-                if single:
-                    self._note_values(event)
-            elif isinstance(event, events.Aggregated):
-                self._note_values(event)
-            elif isinstance(event, events.Started):
-                # An attempt pays for its first step when it starts.
-                self._paid[event.trial, event.replicate] = event.start_step + 1 if ordered else 0
-                self.spent += 1
-            elif isinstance(event, events.Ended | events.Paused):
-                self.stopped_at[event.trial] = self.spent
-            self._file(event)
+            if type(event) is events.Reported:
+                self._take_report(event)
+            else:
+                self._take_other(event)
             self.position += 1
 
-    def _charge(self, event: events.Reported, ordered: bool) -> None:
-        key = (event.trial, event.replicate)
-        if not ordered:
+    def _take_report(self, report: events.Reported) -> None:
+        """Nearly every event is one, so this is where a large study's export spends its time."""
+        key = (report.trial, report.replicate)
+        if not self._ordered:
             self.spent += self._paid[key]
             self._paid[key] = 1
-        elif (due := event.step - self._paid[key]) > 0:
+        elif (due := report.step - self._paid[key]) > 0:
             self.spent += due
-            self._paid[key] = event.step
+            self._paid[key] = report.step
+        if self._single:
+            self._note_values(report)
+        turns = self.turns[report.trial]
+        if type(turns[-1]) is events.Reported:
+            turns.pop()
+        turns.append(report)
+
+    def _take_other(self, event: Event) -> None:
+        if isinstance(event, events.Aggregated):
+            self._note_values(event)
+        elif isinstance(event, events.Started):
+            # An attempt pays for its first step when it starts.
+            self._paid[event.trial, event.replicate] = event.start_step + 1 if self._ordered else 0
+            self.spent += 1
+        elif isinstance(event, events.Ended | events.Paused):
+            self.stopped_at[event.trial] = self.spent
+        number = getattr(event, "trial", None)
+        if number is not None and not isinstance(event, _NO_PART_OF_A_STORY):
+            self.turns[number].append(event)
 
     def _note_values(self, event: events.Reported | events.Aggregated) -> None:
         for index, value in enumerate(event.values):
-            if -math.inf < (loss := value * self._signs[index]) < self._least_losses[index]:
+            if self._least_losses[index] > (loss := value * self._signs[index]) > -math.inf:
                 self._least_losses[index] = loss
                 self.records[index].append(Record(self.spent, event.trial, value))
-
-    def _file(self, event: Event) -> None:
-        number = getattr(event, "trial", None)
-        if number is None or isinstance(event, _NO_PART_OF_A_STORY):
-            return
-        turns = self.turns[number]
-        if isinstance(event, events.Reported) and isinstance(turns[-1], events.Reported):
-            turns[-1] = event
-        else:
-            turns.append(event)
