@@ -12,9 +12,6 @@ from hypothesis import settings
 
 import support
 
-STORAGES = ["memory", "sqlite", "postgres"]
-EXECUTORS = ["inline", "process", "ray"]
-
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -73,7 +70,7 @@ def ray_cluster(s3):
         yield cluster
 
 
-_PLACES = list(itertools.product(STORAGES, EXECUTORS))
+_PLACES = list(itertools.product(support.STORAGES, support.EXECUTORS))
 
 
 @pytest.fixture(

@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import hashlib
+import pkgutil
 import secrets
 import sqlite3
 import subprocess
@@ -14,9 +15,18 @@ import services
 from click.testing import CliRunner
 
 import forktune as ft
+from forktune import integrations
 from forktune.cli.main import main
 
 ROOT = Path(__file__).parent.parent
+STORAGES = ["memory", "sqlite", "postgres"]
+EXECUTORS = ["inline", "process", "ray"]
+INTEGRATIONS = pkgutil.iter_modules(integrations.__path__, "forktune.integrations.")
+PUBLIC_MODULES = [
+    "forktune",
+    *(f"forktune.{name}" for name in ("schedulers", "samplers", "testing", "plots")),
+    *(module.name for module in INTEGRATIONS if "._" not in module.name),
+]
 
 # Its arguments: the storage, its value, "held" or "free", the trials and the executor.
 HELD_DRIVER = """

@@ -6,11 +6,10 @@ With FORKTUNE_TEST_EVERYWHERE=1, all the PBT, pausing and fan tests run on all o
 import random
 
 import pytest
-from conftest import EXECUTORS, STORAGES
 
 import forktune as ft
 
-from support import children, memory_study, move, new_study, run, states, story
+from support import EXECUTORS, STORAGES, children, memory_study, move, new_study, run, states, story
 
 
 def noisy_climb(trial):

@@ -1,7 +1,6 @@
 """The manual, as MkDocs builds it and a browser shows it."""
 
 import importlib
-import pkgutil
 import re
 import subprocess
 import sys
@@ -12,17 +11,10 @@ from threading import Thread
 import pytest
 from playwright.sync_api import expect
 
-import forktune.integrations
 from pages.browsing import PATIENCE_MS
 
-from support import ROOT
+from support import PUBLIC_MODULES, ROOT
 
-INTEGRATIONS = pkgutil.iter_modules(forktune.integrations.__path__, "forktune.integrations.")
-PUBLIC_MODULES = [
-    "forktune",
-    *(f"forktune.{name}" for name in ("plots", "samplers", "schedulers", "testing")),
-    *(module.name for module in INTEGRATIONS if "._" not in module.name),
-]
 BUILD_OFFLINE = """
 import os, runpy, sys
 

@@ -3,10 +3,20 @@
 import math
 from bisect import bisect_left, insort
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, cast, get_args
+
+from forktune.core import checks
 
 Direction: TypeAlias = Literal["minimize", "maximize"]
 RankKey: TypeAlias = tuple[bool, float]
+
+
+def checked_directions(direction: object) -> tuple[Direction, ...]:
+    """From one direction, or a list of them."""
+    listed = direction if isinstance(direction, list | tuple) and direction else [direction]
+    return tuple(
+        cast(Direction, checks.one_of("direction", d, get_args(Direction))) for d in listed
+    )
 
 
 def as_loss(value: float, direction: Direction) -> float:

@@ -10,6 +10,7 @@ from forktune.core import checks
 from forktune.core.aggregate import Aggregate
 from forktune.core.engine.setup import settings_after
 from forktune.core.errors import InvalidArgumentError, StorageError
+from forktune.core.ranking import checked_directions
 from forktune.core.requests import Configure
 from forktune.core.sampler import Sampler
 from forktune.core.scheduler import Scheduler
@@ -89,7 +90,7 @@ def _configure(driver: Driver, request: Configure) -> None:
 
 def _checked(arguments: dict[str, Any], database: Path | None) -> dict[str, Any]:
     checkers: dict[str, Any] = {
-        "directions": _directions,
+        "directions": checked_directions,
         "unit": lambda unit: checks.label("unit", unit),
         "horizon": lambda horizon: checks.whole("horizon", horizon, minimum=1),
         "seed": lambda seed: checks.whole("seed", seed),
@@ -100,11 +101,6 @@ def _checked(arguments: dict[str, Any], database: Path | None) -> dict[str, Any]
         "checkpoints": lambda folder: checked_place(folder, database),
     }
     return {name: checkers[name](value) for name, value in arguments.items() if value is not None}
-
-
-def _directions(direction: object) -> tuple[str, ...]:
-    listed = direction if isinstance(direction, list | tuple) and direction else [direction]
-    return tuple(checks.one_of("direction", each, ["minimize", "maximize"]) for each in listed)
 
 
 def instance(name: str, value: Any, kind: type) -> Any:

@@ -3,18 +3,17 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 from forktune.core import checks
 from forktune.core.checks import Scalar
 from forktune.core.errors import InvalidArgumentError
-from forktune.core.ranking import Direction
+from forktune.core.ranking import checked_directions
 from forktune.core.records import Point, TrialView
 from forktune.core.settings import INSTANCE
 from forktune.core.space import Categorical, Float, Int, Space, checked_spaces
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.runtime.opening import _directions
 
 if TYPE_CHECKING:
     from forktune.simulation.matching import Matcher
@@ -56,7 +55,7 @@ class CurveTable:
         horizon: int | None = None,
         unit: str = "step",
     ) -> None:
-        self._directions = cast(tuple[Direction, ...], _directions(direction))
+        self._directions = checked_directions(direction)
         self._unit = checks.label("unit", unit)
         points = [_points(row, curve, len(self._directions)) for row, curve in enumerate(curves)]
         rows = [{}] * len(points) if params is None else list(params)
