@@ -12,6 +12,9 @@ from hypothesis import settings
 
 import support
 
+# Collecting the doctests imports Ray, which reads these only then.
+os.environ.update(services.ray_environment())
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
