@@ -27,6 +27,7 @@ MEASURE = """
 import time
 began = time.process_time()
 import {module}
+{module}{first_use}
 imported = time.process_time()
 {work}
 ended = time.process_time()
@@ -47,9 +48,9 @@ OURS = 'forktune.load("bench", "{}")'
 THEIRS = 'optuna.load_study(study_name="bench", storage="sqlite:///optuna.db")'
 
 
-def measure(work):
-    module = "optuna" if "optuna." in work else "forktune"
-    source = MEASURE.format(module=module, work=work)
+def measure(work, module=None, first_use=".Study"):
+    module = module or ("optuna" if "optuna." in work else "forktune")
+    source = MEASURE.format(module=module, first_use=first_use, work=work)
     return json.loads(subprocess.check_output([sys.executable, "-c", source]))
 
 
@@ -65,7 +66,7 @@ def fill(path, trials, reports):
 
 
 def show(label, theirs, ours, unit, target):
-    figures = f"Optuna {theirs:8,.2f} {unit:2}, forktune {ours:6,.2f} {unit:2}"
+    figures = f"Optuna {theirs:9,.3f} {unit:2}, forktune {ours:7,.3f} {unit:2}"
     print(f"{label:28}{figures}: {verdict(theirs, ours, target)}", flush=True)
 
 
@@ -85,7 +86,11 @@ def beside_optuna(trials, rounds):
     peer, own = medians([f"{THEIRS}.best_trial", f"{ours}.best"], rounds)
     show("Open and read the best", peer[1], own[1], "s", 2)
     show("  with import", sum(peer[:2]), sum(own[:2]), "s", 2)
-    show("import", peer[0], own[0], "s", 2)
+    show("import, and find Study", peer[0], own[0], "s", 2)
+    bare = [
+        [measure("", module, "")[0] for module in ("optuna", "forktune")] for _ in range(rounds)
+    ]
+    show("import alone", *map(statistics.median, zip(*bare, strict=True)), "s", 2)
 
 
 def growth(trials, rounds):

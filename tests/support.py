@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import hashlib
+import inspect
 import pkgutil
 import secrets
 import sqlite3
@@ -70,6 +71,10 @@ class Place:
     @staticmethod
     def new_database():
         return f"{secrets.token_hex(4)}.db"
+
+
+def public_names(module):
+    return [name for name in module.__all__ if not inspect.ismodule(getattr(module, name))]
 
 
 def move(request, monkeypatch, storage, executor):

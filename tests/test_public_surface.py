@@ -15,7 +15,7 @@ from forktune.cli.main import main
 from forktune.cli.plugin_tables import SAMPLERS, SCHEDULERS, SPACES
 from forktune.cli.schema import study_file_schema
 
-from support import PUBLIC_MODULES, ROOT
+from support import PUBLIC_MODULES, ROOT, public_names
 
 PINNED = ROOT / "tests/fixtures/public-surface.txt"
 # Users are handed these, and never make one.
@@ -64,7 +64,7 @@ def describe(path, thing):
 def in_python():
     first_seen = {}
     for module in map(import_module, PUBLIC_MODULES):
-        for name in module.__all__:
+        for name in public_names(module):
             path, thing = f"{module.__name__}.{name}", getattr(module, name)
             if callable(thing) and first_seen.setdefault(id(thing), path) != path:
                 yield f"{path} is {first_seen[id(thing)]}"

@@ -46,6 +46,13 @@ def test_a_study_opens_from_its_snapshot_and_runs_on_as_if_it_had_not(database, 
     assert ft.load("s", database).explain(3) == whole.explain(3)
 
 
+def test_a_run_leaves_little_to_fold(database, opening):
+    run(study := random_study(storage=database, **SETTINGS), objective, trials=90)
+    for trials in range(100, 140, 10):
+        run(study, objective, trials=trials)
+        assert opening()[1] == 0
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -65,6 +72,15 @@ def test_a_damaged_snapshot_is_ignored_and_then_replaced(database, opening, dama
     assert (found, folded >= 1) == (story(study), True)
     ft.load("s", database).enqueue({"x": 0.5})
     assert opening() == (story(study), 0)
+
+
+@pytest.mark.parametrize("trials", range(4, 12))
+def test_a_snapshot_of_another_history_is_ignored_wherever_it_ends(trials):
+    run(study := random_study(**SETTINGS), objective, trials=20)
+    run(random_study("other", seed=1, **SETTINGS), objective, trials=trials)
+    execute("forktune.db", "DELETE FROM forktune_snapshots WHERE study = 1")
+    execute("forktune.db", "UPDATE forktune_snapshots SET study = 1")
+    assert story(ft.load("s")) == story(study)
 
 
 def test_a_changed_value_in_a_snapshot_is_noticed():

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 from pages.browsing import PATIENCE_MS
 
-from support import PUBLIC_MODULES, ROOT
+from support import PUBLIC_MODULES, ROOT, public_names
 
 BUILD_OFFLINE = """
 import os, runpy, sys
@@ -51,7 +51,7 @@ def test_every_public_name_is_in_the_reference(site):
     headings = set(re.findall(r'<h\d id="(forktune[\w.]*)"', text))
     paths = {}  # One object may be exported by several modules, and is listed under one.
     for module in map(importlib.import_module, PUBLIC_MODULES):
-        for name in module.__all__:
+        for name in public_names(module):
             key = (name, id(getattr(module, name)))
             paths.setdefault(key, []).append(f"{module.__name__}.{name}")
     missing = [each[0] for each in paths.values() if headings.isdisjoint(each)]

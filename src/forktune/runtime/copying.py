@@ -61,7 +61,7 @@ def copy_study(
             raise
         copy = Driver(log, source.plugins)
         with copy.reading():
-            copy.snapshot_if_due()
+            copy.snapshot_if_due(leaving=True)
         copy.flush()
     if copied < len(refs):
         message = f"{len(refs) - copied} checkpoint(s) are missing from {source.store.place}."

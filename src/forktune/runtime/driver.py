@@ -204,10 +204,10 @@ class Driver:
         with self._log_lock:
             self.log.close()
 
-    def snapshot_if_due(self) -> None:
+    def snapshot_if_due(self, *, leaving: bool = False) -> None:
         with self._view_lock:
             with self._log_lock:
-                due = self._mirror.sound and self._mirror.consider_snapshot()
+                due = self._mirror.sound and self._mirror.consider_snapshot(leaving=leaving)
             if due and (data := self._mirror.pack()):
                 # It is only a cache, so a full disk must not stop the request that it follows.
                 with self._log_lock, suppress(StorageError):
@@ -236,7 +236,7 @@ class Driver:
             self._changes_since_sweep += any(map(strays.may_free_a_checkpoint, turn.events))
             if self._changes_since_sweep * _CHECKPOINTS_PER_CHANGE >= managed:
                 self.sweep()
-        if self._mirror.snapshot_may_be_due:
+        if self._mirror.snapshot_may_be_due():
             self.snapshot_if_due()
         for topic, message in turn.notices.items():
             self.warn(topic, message)

@@ -50,20 +50,22 @@ class Mirror:
         self._earlier = view
         return view
 
-    @property
-    def snapshot_may_be_due(self) -> bool:
-        """Once folding what is new costs about as much as reading a snapshot does."""
-        view = self.view
-        enough = FEWEST_EVENTS_BETWEEN_SNAPSHOTS + 2 * len(view.trials) + view.position // 128
-        return view.position - self._snapshot_at >= enough
+    def snapshot_may_be_due(self, *, leaving: bool = False) -> bool:
+        """Once folding what is new costs about as much as reading a snapshot does.
 
-    def consider_snapshot(self) -> bool:
+        Sooner if the driver is `leaving`, as every reader until the next run would fold it.
+        """
+        view = self.view
+        reading = (2 * len(view.trials) + view.position // 128) // (16 if leaving else 1)
+        return view.position - self._snapshot_at >= FEWEST_EVENTS_BETWEEN_SNAPSHOTS + reading
+
+    def consider_snapshot(self, *, leaving: bool) -> bool:
         """Whether to write one. Another driver may have, and a failure is not repeated at once."""
         with suppress(StorageError):
             stored = self._log.snapshot_position()
             if self._snapshot_at < stored <= self.view.position and not self._distrusts_snapshot:
                 self._snapshot_at = stored
-        if due := self.snapshot_may_be_due:
+        if due := self.snapshot_may_be_due(leaving=leaving):
             self._snapshot_at, self._distrusts_snapshot = self.view.position, False
         return due
 
@@ -80,13 +82,24 @@ class Mirror:
             if restored and restored[0].position <= head.length:
                 view, checksum = restored
                 self._snapshot_at = view.position
-                # It may be of another history, such as the one before a backup was restored.
-                with suppress(AlteredError):
-                    self._advance(view, Head(view.position, checksum), head)
+                if self._leads_to(view, checksum, head):
                     self._distrusts_snapshot = False
                     return
             self._snapshot_at = 0
             self._advance(StudyView(), Head(), head)
+
+    def _leads_to(self, view: StudyView, checksum: int, head: Head) -> bool:
+        """A snapshot may be of another history, such as the one before a backup was restored.
+
+        Later events then fail to fold, or to add up. If they are at fault, they will be again.
+        """
+        try:
+            self._advance(view, Head(view.position, checksum), head)
+        except Outage:
+            raise
+        except StorageError:
+            return False
+        return True
 
     def _restore(self) -> tuple[StudyView, int] | None:
         try:

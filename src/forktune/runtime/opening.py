@@ -18,8 +18,6 @@ from forktune.core.settings import Settings
 from forktune.runtime.driver import Driver
 from forktune.runtime.mirror import AlteredError
 from forktune.runtime.plugins import PluginFinder
-from forktune.samplers import default_sampler
-from forktune.schedulers import NopScheduler
 from forktune.storage import MEMORY, open_log, study_names
 from forktune.storage.places import checked_place, store_for
 from forktune.storage.scratch import remove_with
@@ -34,6 +32,9 @@ def create_or_reopen(
     **arguments: Any,
 ) -> Driver:
     """`arguments` are the other settings, with None for those that were left out."""
+    from forktune.samplers import default_sampler
+    from forktune.schedulers import NopScheduler
+
     name = checks.label("The study's name", name)
     log = open_log(storage, name)
     given = _checked(arguments, log.path)

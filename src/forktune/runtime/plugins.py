@@ -1,12 +1,11 @@
 """Finding the scheduler and sampler that a log names, without ever importing a user's code."""
 
 from contextlib import suppress
-from types import ModuleType
+from importlib import import_module
 from typing import Generic, TypeVar
 
 import msgspec
 
-from forktune import samplers, schedulers
 from forktune.core.errors import InvalidArgumentError, SchedulerError
 from forktune.core.plugin import Plugin
 from forktune.core.sampler import Sampler
@@ -19,9 +18,8 @@ P = TypeVar("P", bound=Plugin)
 class _Finder(Generic[P]):
     """Gives the object that the user passed, or makes a built-in one again."""
 
-    def __init__(self, role: str, built_ins: ModuleType, passed: P | None) -> None:
+    def __init__(self, role: str, passed: P | None) -> None:
         self._role = role
-        self._built_ins = built_ins
         # Keyed by text, which takes NaN for itself.
         self._known = {} if passed is None else {repr(passed.recipe()): passed}
         self._last: tuple[Recipe, P] | None = None
@@ -37,7 +35,9 @@ class _Finder(Generic[P]):
         return self._last[1]
 
     def _make(self, recipe: Recipe) -> P:
-        if recipe.name not in self._built_ins.__all__:
+        # Not at the top, since reading a study needs none of them.
+        built_ins = import_module(f"forktune.{self._role}s")
+        if recipe.name not in built_ins.__all__:
             raise SchedulerError(
                 f"This study's {self._role} is {recipe.name}, which is not built in. To run or "
                 f"verify it, pass it again: forktune.Study(..., {self._role}=...)."
@@ -45,7 +45,7 @@ class _Finder(Generic[P]):
         try:
             made: P = msgspec.convert(
                 recipe.arguments,
-                getattr(self._built_ins, recipe.name),
+                getattr(built_ins, recipe.name),
                 dec_hook=lambda _, inner: self(msgspec.convert(inner, Recipe)),
             )
         except msgspec.ValidationError as error:
@@ -73,8 +73,8 @@ def _check_modes(scheduler: Scheduler, settings: Settings) -> None:
 
 class PluginFinder:
     def __init__(self, scheduler: Scheduler | None = None, sampler: Sampler | None = None) -> None:
-        self._scheduler = _Finder("scheduler", schedulers, scheduler)
-        self._sampler = _Finder("sampler", samplers, sampler)
+        self._scheduler = _Finder("scheduler", scheduler)
+        self._sampler = _Finder("sampler", sampler)
 
     def scheduler(self, recipe: Recipe) -> Scheduler:
         return self._scheduler(recipe)

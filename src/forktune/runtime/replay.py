@@ -18,7 +18,7 @@ from forktune.core.view import StudyView
 from forktune.core.wording import show
 from forktune.runtime import opening
 from forktune.runtime.driver import Driver
-from forktune.schedulers.script import ScriptedForks, ScriptedParams, Segment
+from forktune.runtime.retracing import ScriptedForks, ScriptedParams, Segment
 from forktune.storage import MEMORY
 
 

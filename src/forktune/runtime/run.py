@@ -268,4 +268,5 @@ class Run:
             heart.join()
         self.driver.resign(self._lease.owner, "Its run was interrupted.", self._hear)
         self.driver.delete_strays()
+        self.driver.snapshot_if_due(leaving=True)
         self.driver.flush()

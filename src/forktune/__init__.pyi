@@ -1,0 +1,128 @@
+from . import samplers, schedulers
+from .core.decisions import (
+    Continue,
+    Decision,
+    Fork,
+    Fresh,
+    Pause,
+    Prune,
+    Restart,
+    ShrinkPerturb,
+)
+from .core.errors import (
+    ForktuneError,
+    ForktuneWarning,
+    InvalidArgumentError,
+    MissingExtraError,
+    NoResultError,
+    NotReady,
+    RunFailedError,
+    SchedulerError,
+    StaleAttemptError,
+    StorageError,
+    VerificationError,
+)
+from .core.results import FrozenTrial
+from .core.space import Bool, Categorical, Float, Int
+from .core.states import TrialState
+from .core.view import StudyView
+from .programs.objective import Subprocess
+from .runtime.listeners import STOP, Event
+from .runtime.replay import Replay, Validation
+from .runtime.summary import RunSummary
+from .samplers import (
+    GpSampler,
+    GridSampler,
+    RandomSampler,
+    Sampler,
+    SobolSampler,
+    TpeSampler,
+)
+from .schedulers import (
+    AshaPruner,
+    Auto,
+    Dehb,
+    Dispersion,
+    FreezeThaw,
+    HyperbandPruner,
+    MedianPruner,
+    NopScheduler,
+    Pasha,
+    Patient,
+    Pb2,
+    Pbt,
+    Perturb,
+    PromotionAsha,
+    Scheduler,
+    WilcoxonPruner,
+)
+from .simulation import CurveTable, Simulation, simulate
+from .study import Study, load
+from .trial import Trial
+
+__version__: str
+
+__all__ = [
+    "STOP",
+    "AshaPruner",
+    "Auto",
+    "Bool",
+    "Categorical",
+    "Continue",
+    "CurveTable",
+    "Decision",
+    "Dehb",
+    "Dispersion",
+    "Event",
+    "Float",
+    "Fork",
+    "ForktuneError",
+    "ForktuneWarning",
+    "FreezeThaw",
+    "Fresh",
+    "FrozenTrial",
+    "GpSampler",
+    "GridSampler",
+    "HyperbandPruner",
+    "Int",
+    "InvalidArgumentError",
+    "MedianPruner",
+    "MissingExtraError",
+    "NoResultError",
+    "NopScheduler",
+    "NotReady",
+    "Pasha",
+    "Patient",
+    "Pause",
+    "Pb2",
+    "Pbt",
+    "Perturb",
+    "PromotionAsha",
+    "Prune",
+    "RandomSampler",
+    "Replay",
+    "Restart",
+    "RunFailedError",
+    "RunSummary",
+    "Sampler",
+    "Scheduler",
+    "SchedulerError",
+    "ShrinkPerturb",
+    "Simulation",
+    "SobolSampler",
+    "StaleAttemptError",
+    "StorageError",
+    "Study",
+    "StudyView",
+    "Subprocess",
+    "TpeSampler",
+    "Trial",
+    "TrialState",
+    "Validation",
+    "VerificationError",
+    "WilcoxonPruner",
+    "load",
+    "samplers",
+    "schedulers",
+    "simulate",
+]
