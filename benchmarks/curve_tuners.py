@@ -81,11 +81,6 @@ class NoOpening(ft.Auto):
         return None
 
 
-class NoPlateau(ft.Auto):
-    def _on_plateau(self, study, level, rung, trial):
-        return False
-
-
 class NoPruning(ft.Auto):
     def _is_hopeless(self, study, rung, trial):
         return False
@@ -119,9 +114,7 @@ TUNERS = {
     "Auto, random": ours(ft.Auto(), RANDOM),
     "Auto, random, last value as score": ours(NoScore(), RANDOM),
     "Auto, random, no opening": ours(NoOpening(), RANDOM),
-    "Auto, random, no plateau rule": ours(NoPlateau(), RANDOM),
     "Auto, random, pauses all": ours(NoPruning(), RANDOM),
-    "AshaPruner, random": ours(ft.AshaPruner(), RANDOM),
     "PromotionAsha, random": ours(ft.PromotionAsha(), RANDOM),
     "Dehb": ours(ft.Dehb()),
 }

@@ -95,9 +95,7 @@ def test_few_trials_are_not_all_judged_on_their_first_steps(limit):
 def test_it_waits_out_a_plateau_at_chance():
     late_bloomer = [1.0] * 6 + [0.1] * 26
     curves = [[1.0] * 32] * 30 + [late_bloomer] + [[1.0] * 32] * 5
-    study = simulated(curves)
-    assert study.best.number == 30
-    assert max(map(reach, study.trials[31:])) == 16
+    assert simulated(curves).best.number == 30
 
 
 def test_a_crowd_of_ties_does_not_pass_as_one():

@@ -21,8 +21,6 @@ from forktune.schedulers.base import BuiltInScheduler
 from forktune.schedulers.rung import ParetoRung, Rung
 
 _LEAST_SHARE = Fraction(1, 3)
-# Up to this share of the horizon, a score that most trials share is taken for a slow start.
-_PLATEAU_ENDS = 0.45
 # A trial this far outside the share that continues, behind at least this many, will not get back.
 _HOPELESS_MARGIN, _HOPELESS_BEHIND = Fraction(1, 6), 10
 
@@ -66,8 +64,6 @@ class Auto(BuiltInScheduler):
         rung, number = self._rungs(study)[level], trial.number
         if any(map(math.isnan, rung.points[number].values)):
             return Prune(f"{at_step(study.unit, step)}its value is NaN, which never continues.")
-        if self._on_plateau(study, level, rung, number):
-            return CONTINUE
         if self._passes(study, rung, number):
             wait = self._opening(study) if trial.resumable else None
             return Pause(f"{self._standing(study, rung, number)} {wait}") if wait else CONTINUE
@@ -75,13 +71,9 @@ class Auto(BuiltInScheduler):
         return (Pause if may_return else Prune)(self._standing(study, rung, number))
 
     def resume_candidates(self, study: StudyView) -> list[Command]:
-        for level, rung in sorted(self._rungs(study).items(), reverse=True):
-            if (best := rung.first_paused()) is None:
-                continue
-            if self._on_plateau(study, level, rung, best):
-                where = at_step(study.unit, rung.points[best].step)
-                return [Resume(best, f"{where}most of {len(rung)} trials tie, so none is out yet.")]
-            if self._passes(study, rung, best) and not self._opening(study):
+        for _, rung in sorted(self._rungs(study).items(), reverse=True):
+            best = rung.first_paused()
+            if best is not None and self._passes(study, rung, best) and not self._opening(study):
                 return [Resume(best, self._standing(study, rung, best))]
         return []
 
@@ -111,7 +103,7 @@ class Auto(BuiltInScheduler):
         return outlooks(trial, study.horizon or 1, study.directions)
 
     def _passes(self, study: StudyView, rung: Rung, trial: int) -> bool:
-        """Tied trials take their middle place, so that a crowd cannot pass as one."""
+        """Tied trials take their middle place, so a crowd passes as one only if it leads."""
         ahead = rung.ahead_of(trial)
         place = ahead + (rung.tied_with(trial) + 1) / 2
         return not ahead or place <= math.ceil(len(rung) * self._share(study))
@@ -119,16 +111,6 @@ class Auto(BuiltInScheduler):
     def _is_hopeless(self, study: StudyView, rung: Rung, trial: int) -> bool:
         bar = len(rung) * (self._share(study) + _HOPELESS_MARGIN)
         return rung.ahead_of(trial) >= max(math.ceil(bar), _HOPELESS_BEHIND)
-
-    def _on_plateau(self, study: StudyView, level: int, rung: Rung, trial: int) -> bool:
-        """Whether it is no worse than a score that most share, as when none has begun to learn."""
-        middle = rung.ranking[len(rung) // 2]
-        return (
-            level < _PLATEAU_ENDS * (study.horizon or 1)
-            and math.isfinite(middle.value)
-            and rung.tied_with(middle.trial) > max(1, len(rung) / 2)
-            and rung.ahead_of(trial) <= rung.ahead_of(middle.trial)
-        )
 
     def _share(self, study: StudyView) -> Fraction:
         """Of few trials more go on, or the choice among them would be made in the first steps."""
