@@ -105,9 +105,8 @@ def test_a_crowd_of_ties_does_not_pass_as_one():
 
 def test_of_two_equal_values_the_one_that_is_falling_faster_goes_on():
     study = auto(8)
-    leaders = [study.ask() for _ in range(2)]
-    for trial, curve in zip(leaders, ([2, 2, 1.5, 1], [2, 2, 1.5, 1]), strict=True):
-        for step, value in enumerate(curve, 1):
+    for trial in (study.ask(), study.ask()):
+        for step, value in enumerate([2, 3, 1.5, 1], 1):
             assert not trial.report(value, step).stops
 
     def stops(curve):
