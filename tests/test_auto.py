@@ -52,7 +52,7 @@ def test_a_reason_gives_the_value_its_score_and_the_bar():
         for step, value in enumerate(curve, 1):
             trial.report(value, step)
     assert study.trials[2].reason == (
-        "At step 2, 5 (scored 4.5) ranked 3rd of 3, and the best one continues (1.4)."
+        "At step 2, 5 (scored 4.5) ranked 3rd of 3, and the best one continues (1.4 or better)."
     )
 
 

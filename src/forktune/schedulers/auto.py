@@ -66,7 +66,7 @@ class Auto(BuiltInScheduler):
             return Prune(f"{at_step(study.unit, step)}its value is NaN, which never continues.")
         if self._passes(study, rung, number):
             wait = self._opening(study) if trial.resumable else None
-            return Pause(f"{self._standing(study, rung, number)} {wait}") if wait else CONTINUE
+            return Pause(f"{wait} {self._standing(study, rung, number)}") if wait else CONTINUE
         may_return = trial.resumable and not self._is_hopeless(study, rung, number)
         return (Pause if may_return else Prune)(self._standing(study, rung, number))
 
@@ -126,7 +126,7 @@ class Auto(BuiltInScheduler):
             return None
         if (grid := _grid(study)) and GridSampler(grid).ran_out(study):
             return None
-        return f"It waits until {count(steps, study.unit)} are spent on starting trials."
+        return f"No trial goes on until {count(steps, study.unit)} are spent on starting trials."
 
     def _standing(self, study: StudyView, rung: Rung, trial: int) -> str:
         """For example: At step 4, 0.61 (scored 0.58) ranked 7th of 9, and the best 3 continue."""
@@ -138,7 +138,8 @@ class Auto(BuiltInScheduler):
             place += f", tied with {count(tied, 'other')}"
         size = math.ceil(len(rung) * self._share(study))
         who = "the best one continues" if size == 1 else f"the best {size} continue"
-        bar = "by Pareto front" if len(scores) > 1 else f"({show(rung.ranking[size - 1].value)})"
+        last = show(rung.ranking[size - 1].value)
+        bar = "by Pareto front" if len(scores) > 1 else f"({last} or better)"
         return f"{at_step(study.unit, step)}{values}{scored} ranked {place}, and {who} {bar}."
 
 
