@@ -6,7 +6,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 REQUIREMENTS := $(wildcard requirements/*.txt)
 
-.PHONY: demo test programs lint docs crash bench
+.PHONY: demo test programs lint docs crash faults bench
 
 demo: $(VENV)/.demo
 	@$(BIN)/forktune demo
@@ -32,12 +32,18 @@ docs: $(VENV)/.dev
 crash: $(VENV)/.dev
 	FORKTUNE_TEST_KILLS=50 $(BIN)/pytest -s tests/test_kill_campaign.py
 
-bench: $(VENV)/.dev
-	$(BIN)/python benchmarks/report_cost.py
-	$(BIN)/python benchmarks/scheduler_cost.py
-	$(BIN)/python benchmarks/scripted_cost.py
-	$(BIN)/python benchmarks/populations.py
-	$(BIN)/python benchmarks/checkpoint_disk.py
+# The long form of the fault campaign.
+faults: $(VENV)/.dev programs
+	$(BIN)/python tests/fault_campaign.py sqlite 500
+	$(BIN)/python tests/fault_campaign.py postgres 560
+
+# Those that need no outside data.
+BENCHMARKS := storage_cost report_cost large_study throughput fork_latency scripted_cost \
+	scheduler_cost sampler_cost report_page checkpoint_disk populations black_box
+
+bench: $(VENV)/.dev programs
+	@for name in $(BENCHMARKS); do \
+		echo "== $$name"; OMP_NUM_THREADS=1 $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "forktune needs Python 3.11 or later: make PYTHON=..."; exit 1; }

@@ -83,6 +83,7 @@ class Campaign:
                 self.counts[fault.__name__.replace("_", " ")] += 1
                 self.done += 1
             self._finish_and_check()
+            print(f"{self.done} faults of {faults}", file=sys.stderr)
         return dict(sorted(self.counts.items()))
 
     def kill_a_driver(self, driver):
@@ -170,9 +171,9 @@ class Campaign:
 
     def _start(self):
         with Path("errors").open("a") as errors:
-            driver = psutil.Popen(
-                [sys.executable, "-c", DRIVER, self.name, self.storage], stderr=errors
-            )
+            command = [sys.executable, "-Xfaulthandler", "-c", DRIVER, self.name, self.storage]
+            # Or the kernel would hang up on a suspended one, when the shell that began this ends.
+            driver = psutil.Popen(command, stderr=errors, start_new_session=True)
         wait_until(lambda: Path(f"{driver.pid}.open").exists() or driver.poll() is not None)
         return driver
 
@@ -211,7 +212,8 @@ class Campaign:
 
     def _finish_and_check(self):
         Path("hurry").touch()
-        assert [driver.wait(120) for driver in self.drivers] == [0, 0], Path("errors").read_text()
+        statuses = [driver.wait(120) for driver in self.drivers]
+        assert statuses == [0, 0], f"{statuses}\n{Path('errors').read_text()}"
         with ft.load(self.name, self.storage) as study:
             trials = study.trials
             for _, number, step, value in self._acknowledged():
