@@ -61,6 +61,13 @@ def compare(first, second):
     return [sum(column) / ROUNDS for column in zip(*rounds, strict=True)]
 
 
+def from_the_start(objective, trials):
+    study = ft.Study("cost", storage=":memory:", scheduler=ft.Auto(), horizon=HORIZON)
+    began = time.process_time()
+    study.run(objective, trials=trials, progress=False)
+    return 1000 * (time.process_time() - began) / trials
+
+
 def main():
     ours, theirs = compare(Ours(1000, floor, ft.TpeSampler()), optuna_tpe(1000))
     print(f"TPE at 1,000 trials: {ours:.1f} ms a trial; Optuna {theirs:.1f}; {theirs / ours:.1f}x")
@@ -72,6 +79,7 @@ def main():
         )
         small, large = compare(*studies)
         print(f"Auto, {name}: {small:.1f} ms a trial at 200 trials, and {large:.1f} at 10,000")
+        print(f"Auto, {name}: {from_the_start(objective, 200):.1f} ms a trial over the first 200")
 
 
 if __name__ == "__main__":
