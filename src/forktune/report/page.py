@@ -18,6 +18,7 @@ from forktune.report.scene import Scene
 from forktune.report.summary import Summary, setup_text
 from forktune.report.table import table
 from forktune.report.views import Importances, views
+from forktune.runtime.collector import without_collections
 from forktune.runtime.driver import Driver
 
 _SCRIPTS = (
@@ -57,7 +58,7 @@ class Report:
             self._chronicle = Chronicle(view.settings)
 
     def look(self) -> Snapshot:
-        with self._driver.reading() as view:
+        with self._driver.reading() as view, without_collections():
             scene = Scene(self._driver, view, chronicle=self._chronicle)
             setup, summary = printable(setup_text(scene)), Summary(scene, links=True).html()
             data = {

@@ -1,14 +1,14 @@
 """A process's copy of a study: the fold of its log, started from a snapshot and kept up."""
 
-import gc
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from forktune.core import codec, snapshot
 from forktune.core.errors import StorageError
 from forktune.core.events import Event
 from forktune.core.fold import apply
 from forktune.core.view import StudyView
+from forktune.runtime.collector import without_collections
 from forktune.storage.log import Head, Log, Row
 from forktune.storage.outages import Outage
 
@@ -70,12 +70,12 @@ class Mirror:
         return due
 
     def pack(self) -> bytes | None:
-        with _without_collections():
+        with without_collections():
             return snapshot.pack(self.view, self.head.checksum)
 
     def _start_over(self) -> None:
         self.view = StudyView()  # The old one may be large.
-        with _without_collections():
+        with without_collections():
             head = self._log.head()
             if restored := self._restore():
                 head = self._log.head()  # Again, so that it is not older than the snapshot.
@@ -145,7 +145,7 @@ def read_events(log: Log, length: int, about: int | None = None) -> tuple[list[E
     """The first `length` events, or those `about` one trial, and the head that all add up to."""
     events: list[Event] = []
     reached, mention = Head(), "" if about is None else f'"trial":{about}'
-    with _without_collections():
+    with without_collections():
         for rows in batches(log, 0, length):
             events += _decode(log, rows, reached.length, mention)
             reached = reached.after(rows)
@@ -182,15 +182,3 @@ def _damaged(log: Log, position: int, error: Exception) -> StorageError:
         f"Event {position} in {log.place} is damaged, or comes from a newer forktune ({error}). "
         "Restore a backup, or upgrade."
     )
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Making a million records would set off the collector again and again, to free nothing."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
