@@ -9,7 +9,9 @@ nav:
   - Tuning:
       - objectives.md
       - running.md
+      - auto.md
       - schedulers.md
+      - samplers.md
       - pbt.md
       - seeds.md
       - frameworks.md
@@ -18,6 +20,7 @@ nav:
   - Results:
       - reports.md
       - decisions.md
+      - simulator.md
   - Switching:
       - from-optuna.md
       - from-ray-tune.md
@@ -40,7 +43,7 @@ validation:
   omitted_files: warn
   absolute_links: warn
   unrecognized_links: warn
-  anchors: info
+  anchors: warn
 
 theme:
   name: material
