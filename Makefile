@@ -30,12 +30,12 @@ docs: $(VENV)/.dev
 
 # The long form of the kill -9 test.
 crash: $(VENV)/.dev
-	FORKTUNE_TEST_KILLS=50 $(BIN)/pytest -s tests/test_kill_campaign.py
+	FORKTUNE_TEST_KILLS=50 $(BIN)/pytest -s tests/campaigns/test_kill_campaign.py
 
 # The long form of the fault campaign.
 faults: $(VENV)/.dev programs
-	$(BIN)/python tests/fault_campaign.py sqlite 500
-	$(BIN)/python tests/fault_campaign.py postgres 560
+	$(BIN)/python tests/helpers/fault_campaign.py sqlite 500
+	$(BIN)/python tests/helpers/fault_campaign.py postgres 560
 
 # Those that need no outside data.
 BENCHMARKS := storage_cost report_cost large_study throughput fork_latency scripted_cost \

@@ -8,7 +8,7 @@ from random import Random
 
 import optuna
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests/helpers"))
 import services
 
 __all__ = ["fill_optuna", "services", "verdict"]

@@ -7,9 +7,10 @@ import textwrap
 
 import psutil
 import pytest
-import services
 from hypothesis import settings
 
+import page_studies
+import services
 import support
 
 # Collecting the doctests imports Ray, which reads these only then.
@@ -82,6 +83,32 @@ _PLACES = list(itertools.product(support.STORAGES, support.EXECUTORS))
 def everywhere(request, monkeypatch):
     """On demand, moves `support`'s studies to each storage, and its runs to each executor."""
     support.move(request, monkeypatch, *request.param)
+
+
+# By module, since Playwright keeps an event loop running that other tests must not meet.
+@pytest.fixture(scope="module")
+def browser():
+    # Imported here, so that the core tests run without Playwright.
+    from browsing import chromium
+
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """One of `page_studies.ALL`, made once, and its database. Leave them as they are."""
+    folder, made = tmp_path_factory.mktemp("studies"), {}
+
+    def get(name):
+        database = folder / f"{name}.db"
+        if name not in made:
+            made[name] = page_studies.ALL[name](database)
+        return made[name], database
+
+    yield get
+    for study in made.values():
+        study.close()
 
 
 @pytest.fixture

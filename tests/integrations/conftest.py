@@ -6,7 +6,7 @@ import pytest
 
 import forktune as ft
 
-from support import ROOT
+from support import HELPERS
 
 SCRIPT = """
     import importlib, os, signal, sys
@@ -36,7 +36,7 @@ def killed_study(launch):
         settings = {"scheduler": ft.Pbt(interval), "sampler": ft.RandomSampler()}
         study = ft.Study("killed", horizon=horizon, **settings)
         file = Path(inspect.getfile(objective))
-        where = (ROOT / "tests", file.parent, file.stem, objective.__name__)
+        where = (HELPERS, file.parent, file.stem, objective.__name__)
         process = launch(SCRIPT, *where, at, int(by))
         _, errors = process.communicate()
         assert process.returncode == (-by if by is signal.SIGKILL else 128 + by), errors

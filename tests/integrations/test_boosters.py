@@ -186,7 +186,7 @@ def lightgbm_estimator(trial):
         lightgbm_estimator,
     ],
 )
-def test_pruning_by_round(pruned, asked):
+def test_a_poor_trial_is_pruned_after_its_first_round(pruned, asked):
     study = memory_study(horizon=9, scheduler=ft.AshaPruner())
     for lr in (0.2, 0.1, 0.01):
         study.enqueue({"lr": lr})

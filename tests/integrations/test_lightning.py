@@ -170,7 +170,7 @@ def test_a_child_keeps_the_moments_and_takes_its_own_decay(population):
     Regressor(0, 0, id).load_state_dict(study.load_state()["state_dict"])
 
 
-def test_shrink_and_perturb(population):
+def test_shrink_and_perturb_gives_a_child_its_donors_weights_shrunk(population):
     run(study := population(2, restart=ft.ShrinkPerturb(0.4, 0.1)), climber({}), trials=5)
     (child,) = children(study)
     start = 0.4 * study.trials[child.parent].reports[2] + 0.1 * 1

@@ -162,7 +162,7 @@ def test_a_resume_has_all_that_was_learnt(build):
     assert build is her or first_observations[0] != first_observations[1]
 
 
-def test_shrink_and_perturb(population):
+def test_shrink_and_perturb_gives_a_child_its_donors_weights_shrunk(population):
     saved, loaded = {}, {}
 
     def objective(trial):

@@ -1,0 +1,20 @@
+"""The short form of helpers/fault_campaign.py: each kind of fault twice."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support import HELPERS, succeeded
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it mounts small disks of its own")
+@pytest.mark.parametrize(("database", "kinds"), [("sqlite", 5), ("postgres", 7)])
+def test_no_fault_loses_or_doubles_a_report_or_strands_a_trial(database, kinds):
+    command = [sys.executable, HELPERS / "fault_campaign.py", database, str(2 * kinds)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    counts = json.loads(succeeded(subprocess.Popen(command, **pipes)))
+    assert counts["kill a driver"] == counts["fill the checkpoint disk"] == 2
+    assert counts["attempts retried"] > 0
+    assert counts["full disks that stalled the study"] > 0

@@ -1,0 +1,42 @@
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import forktune as ft
+
+from support import children, cli, wait_until
+
+
+@pytest.mark.slow
+def test_the_demo_continues_after_ctrl_c():
+    def has_forked():
+        try:
+            return children(ft.load("digits", "forktune-demo.db"))
+        except ft.StorageError:
+            return False
+
+    first = subprocess.Popen([sys.executable, "-m", "forktune", "demo"], stderr=subprocess.PIPE)
+    try:
+        wait_until(has_forked)
+    finally:
+        first.send_signal(signal.SIGINT)
+        first.communicate()
+    assert first.returncode == 130
+    before = ft.load(storage="forktune-demo.db").trials
+
+    result = cli("demo", check=True)
+    study = ft.load(storage="forktune-demo.db")
+    assert "continuing from" in result.stderr
+    after = study.trials
+    assert all(old.reports.items() <= after[old.number].reports.items() for old in before)
+    assert {trial.state for trial in after} == {"complete", "pruned"}
+    for child in children(study):
+        # It carries on from the donor's weights: an untrained network's loss is about 2.3.
+        assert child.start_step > 0
+        assert child.reports[child.start_step + 1] < 1
+    rows = {line.split("  ")[0]: line.split() for line in result.stdout.splitlines()}
+    assert f"{study.best.value:.4f}" in rows["PBT"]
+    assert all(str(start) in rows for start, _ in study.schedule())
+    assert all(float(rows[name][-4].rstrip("%")) > 90 for name in ("PBT", "random search"))
