@@ -26,10 +26,11 @@ from .core.results import FrozenTrial
 from .core.space import Bool, Categorical, Float, Int
 from .core.states import TrialState
 from .core.view import StudyView
+from .operations.replay import Replay
+from .operations.validation import Validation
 from .programs.objective import Subprocess
-from .runtime.listeners import STOP, Event
-from .runtime.replay import Replay, Validation
-from .runtime.summary import RunSummary
+from .runs.listeners import STOP, Event
+from .runs.summary import RunSummary
 from .samplers import (
     GpSampler,
     GridSampler,

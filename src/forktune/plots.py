@@ -14,7 +14,7 @@ from forktune.analysis.facts import metric_names
 from forktune.core import checks, results
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.extras import needs_extra
-from forktune.reader import objective_in
+from forktune.reader import driver_of
 from forktune.report import page
 from forktune.report.figures import curves as _curves
 from forktune.report.figures import parallel as _parallel
@@ -54,7 +54,7 @@ def learning_curves(
     with _scene(study, n) as scene:
         if metric is not None and metric not in (known := metric_names(scene.view)):
             raise InvalidArgumentError(checks.unknown("metric", str(metric), known))
-        measure = _curves.Measure(objective_in(scene.view, objective_index), metric)
+        measure = _curves.Measure(results.objective_in(scene.view, objective_index), metric)
         return as_figure(_curves.curves(scene, measure))
 
 
@@ -74,7 +74,9 @@ def schedule(study: Study, n: int | None = None, *, params: Sequence[str] | None
 def progress(study: Study, *, objective_index: int = 0) -> Figure:
     """The best value against the steps that the study had spent."""
     with _scene(study) as scene:
-        return as_figure(_progress.progress(scene, objective_in(scene.view, objective_index)))
+        return as_figure(
+            _progress.progress(scene, results.objective_in(scene.view, objective_index))
+        )
 
 
 def timeline(study: Study, n: int | None = None) -> Figure:
@@ -89,7 +91,7 @@ def parallel_coordinates(
     """A line for each trial, through its parameters to its values."""
     with _scene(study) as scene:
         names = _chosen(scene, params, _weighing.varied(scene.view.trials))
-        index = objective_in(scene.view, objective_index)
+        index = results.objective_in(scene.view, objective_index)
         return as_figure(_parallel.parallel(scene, names, index))
 
 
@@ -99,13 +101,15 @@ def slices(
     """The value against each parameter."""
     with _scene(study) as scene:
         names = _chosen(scene, params, _weighing.varied(scene.view.trials))
-        return as_figure(_slices.slices(scene, names, objective_in(scene.view, objective_index)))
+        return as_figure(
+            _slices.slices(scene, names, results.objective_in(scene.view, objective_index))
+        )
 
 
 def importance(study: Study, *, objective_index: int = 0) -> Figure:
     """`study.importance()`, as bars."""
     with _scene(study) as scene:
-        found = _weighing.importance(scene.view, objective_in(scene.view, objective_index))
+        found = _weighing.importance(scene.view, results.objective_in(scene.view, objective_index))
         return as_figure(importance_bars(found))
 
 
@@ -125,7 +129,7 @@ def write_report(study: Study, path: str | os.PathLike[str]) -> None:
 @contextmanager
 def _scene(study: Study, n: int | None = None) -> Iterator[Scene]:
     with _checked(study)._driver.reading() as view:
-        yield Scene(study._driver, view, None if n is None else results.numbered(view, n))
+        yield Scene(driver_of(study), view, None if n is None else results.numbered(view, n))
 
 
 def _checked(study: object) -> Study:

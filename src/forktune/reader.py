@@ -5,35 +5,35 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from forktune.analysis.explain import story
 from forktune.core import checks, results
-from forktune.core.errors import ForktuneWarning, NoResultError
+from forktune.core.errors import ForktuneWarning
 from forktune.core.records import TrialView
-from forktune.core.results import FrozenTrial
-from forktune.core.settings import Settings
+from forktune.core.results import FrozenTrial, objective_in, trial_or_best
 from forktune.core.view import StudyView
-from forktune.runtime.driver import Driver
+from forktune.driver.driver import Driver
 
 if TYPE_CHECKING:
     import pandas
 
 
 class StudyReader:
-    _driver: Driver
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
 
     @property
     def name(self) -> str:
-        return self._settings.name
+        return self._driver.settings.name
 
     @property
     def directions(self) -> tuple[str, ...]:
-        return self._settings.directions
+        return self._driver.settings.directions
 
     @property
     def unit(self) -> str:
-        return self._settings.unit
+        return self._driver.settings.unit
 
     @property
     def horizon(self) -> int | None:
-        return self._settings.horizon
+        return self._driver.settings.horizon
 
     @property
     def trials(self) -> list[FrozenTrial]:
@@ -107,29 +107,10 @@ class StudyReader:
         with self._driver.reading() as view:
             return notebook_html(Scene(self._driver, view))
 
-    @property
-    def _settings(self) -> Settings:
-        with self._driver.reading() as view:
-            return view.settings
-
     def _freeze(self, view: StudyView, trial: TrialView) -> FrozenTrial:
         return results.freeze(view, trial, self._driver.store.locate)
 
 
-def trial_or_best(view: StudyView, number: int | None) -> TrialView:
-    if number is not None:
-        return results.numbered(view, number)
-    if len(view.directions) > 1:
-        raise NoResultError(
-            "With several objectives no one trial is best. Pick one from study.pareto_front."
-        )
-    if (best := results.best(view)) is None:
-        raise NoResultError(f"Study {view.name!r} has no result yet: no trial has a value.")
-    return best
-
-
-def objective_in(view: StudyView, objective_index: object) -> int:
-    index = checks.whole("objective_index", objective_index, minimum=0)
-    if index >= len(view.directions):
-        raise checks.refuse("objective_index", f"below {len(view.directions)}", index)
-    return index
+def driver_of(study: StudyReader) -> Driver:
+    """Return the driver behind a study. This is the package's one way past `Study`'s surface."""
+    return study._driver

@@ -2,42 +2,34 @@
 
 import os
 import secrets
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
-from forktune.analysis.verify import verify
 from forktune.core import checks
-from forktune.core.engine.setup import require_an_end, settle_limits
-from forktune.core.errors import InvalidArgumentError, NoResultError, VerificationError
 from forktune.core.requests import Enqueue
-from forktune.core.results import FrozenTrial, last_checkpoint
+from forktune.core.results import FrozenTrial
 from forktune.core.sampler import Sampler
-from forktune.core.scheduler import PopulationReportMode, Scheduler
-from forktune.core.settings import Limits
-from forktune.reader import StudyReader, trial_or_best
-from forktune.runtime import asked, opening
-from forktune.runtime.driver import Driver
-from forktune.runtime.executors import Executor
-from forktune.runtime.interrupts import orderly_exit
-from forktune.runtime.listeners import Listener
-from forktune.runtime.objective import Objective
-from forktune.runtime.options import DEFAULT_PREEMPTION_GRACE, ExecutorName, RunOptions
-from forktune.runtime.replay import (
-    Replay,
-    Validation,
-    fresh_seeds,
-    open_replay,
-    read_replay,
-    summarise,
-    tuning_seeds,
+from forktune.core.scheduler import Scheduler
+from forktune.driver import opening
+from forktune.operations import (
+    ask_tell,
+    cleaning,
+    replay,
+    retrieval,
+    running,
+    validation,
+    verification,
 )
-from forktune.runtime.run import Run
-from forktune.runtime.scripted import find_attempt
-from forktune.runtime.summary import RunSummary
+from forktune.operations.limits import limits_for_asking
+from forktune.operations.replay import Replay
+from forktune.operations.validation import Validation
+from forktune.reader import StudyReader
+from forktune.runs.listeners import Listener
+from forktune.runs.options import DEFAULT_PREEMPTION_GRACE, ExecutorName, RunOptions
+from forktune.runs.summary import RunSummary
 from forktune.storage.leases import DEFAULT_LEASE
 from forktune.trial import Trial
-from forktune.ui.progress import progress_display
+from forktune.workers.objective import Objective
 
 DEFAULT_STORAGE = "forktune.db"
 
@@ -71,7 +63,7 @@ class Study(StudyReader):
         aggregate: str | None = None,
         checkpoints: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._driver = opening.create_or_reopen(
+        driver = opening.create_or_reopen(
             name,
             storage,
             scheduler,
@@ -85,6 +77,7 @@ class Study(StudyReader):
             aggregate=aggregate,
             checkpoints=checkpoints,
         )
+        super().__init__(driver)
 
     def __repr__(self) -> str:
         return f"Study({self.name!r}, storage={self._driver.log.place!r})"
@@ -146,15 +139,7 @@ class Study(StudyReader):
             listeners=listeners,
             progress=progress,
         )
-        run, chosen = self._prepare(objective, options)
-        with (
-            orderly_exit(run.preempt, options.preemption_grace),
-            progress_display(run, shown=bool(options.progress)) as display,
-        ):
-            with run.holding_lease():
-                chosen.work(run, display.streams)
-            display.summary = summary = run.summary()
-        return summary
+        return running.run_study(self._driver, objective, options)
 
     def ask(
         self,
@@ -169,9 +154,8 @@ class Study(StudyReader):
         It never blocks, and raises `NotReady` while running trials must report first. The trial
         is yours until you `tell`, or until it has been silent for `lease` seconds.
         """
-        limits = self._ask_limits(trials, budget, max_forks)
-        seconds = None if lease is None else checks.positive("lease", lease)
-        return asked.ask(self._driver, limits, seconds)
+        limits = limits_for_asking(self._driver, trials, budget, max_forks)
+        return ask_tell.ask(self._driver, limits, lease)
 
     def tell(
         self,
@@ -186,16 +170,7 @@ class Study(StudyReader):
         It does nothing to a trial that a report has already stopped, or when it is repeated.
         A fan that is told by its number also needs the `replicate`.
         """
-        if value is not None and error is not None:
-            raise InvalidArgumentError("tell takes a value or an error, not both.")
-        if not isinstance(error, BaseException | str | None):
-            raise checks.refuse("error", "an exception or a message", error)
-        if isinstance(trial, Trial):
-            asked.tell(self._driver, trial, value, error)
-            number = trial.number
-        else:
-            find_attempt(self._driver, trial, replicate).tell(value, error)
-            number = trial
+        number = ask_tell.tell(self._driver, trial, value, error, replicate)
         with self._driver.reading() as view:
             return self._freeze(view, view.trials[number])
 
@@ -210,9 +185,7 @@ class Study(StudyReader):
         It uses the study's own seeds, and changes nothing in the study. `options` are those of
         `run` that say where to train: `workers`, `executor`, the resources and `progress`.
         """
-        with self._driver.reading() as view:
-            driver = open_replay(view, trial_or_best(view, n), tuning_seeds(view))
-        return _train_again(driver, objective, **options)
+        return replay.replay(self._driver, objective, n, **options)
 
     def validate(
         self,
@@ -225,15 +198,9 @@ class Study(StudyReader):
         **options: Any,
     ) -> Validation:
         """As `replay`, on seeds that tuning never used: that many, or the ones listed."""
-        if not 0 < (confidence := checks.finite("confidence", confidence)) < 1:
-            raise checks.refuse("confidence", "between 0 and 1", confidence)
-        with self._driver.reading() as view:
-            index = checks.whole("objective_index", objective_index, minimum=0)
-            if index >= len(view.directions):
-                raise checks.refuse("objective_index", f"below {len(view.directions)}", index)
-            trial = trial_or_best(view, n)
-            driver, tuned = open_replay(view, trial, fresh_seeds(view, seeds)), view.score(trial)
-        return summarise(_train_again(driver, objective, **options), tuned or (), index, confidence)
+        return validation.validate(
+            self._driver, objective, n, seeds, confidence, objective_index, **options
+        )
 
     def verify(self, *schedulers: Scheduler) -> int:
         """Replay the log through its schedulers, and return how many decisions were checked.
@@ -241,91 +208,22 @@ class Study(StudyReader):
         Raises `VerificationError` at the first that differs. Pass any `schedulers` of your own
         that the study has used, other than the one that it was opened with.
         """
-        for scheduler in schedulers:
-            self._driver.plugins.add_scheduler(opening.instance("scheduler", scheduler, Scheduler))
-        events, unaltered = self._driver.audit()
-        checked = verify(events, self._driver.plugins)
-        if not unaltered:
-            raise VerificationError(
-                "No decision differs, but the log was altered: its events do not match their "
-                "checksum. Restore a backup."
-            )
-        return checked
+        return verification.verify(self._driver, schedulers)
 
     def fetch_checkpoint(self, n: int | None = None, replicate: int = 0) -> str:
         """The last checkpoint of trial `n`, by default the best, as a path on this machine.
 
         One in object storage is downloaded, and kept for as long as this object is.
         """
-        with self._driver.reading() as view:
-            checkpoint = last_checkpoint(trial_or_best(view, n), replicate)
-        if not checkpoint.managed:
-            return checkpoint.ref
-        if not (store := self._driver.store).exists(checkpoint.ref):
-            store.require_reachable()
-            raise NoResultError(f"The checkpoint {store.locate(checkpoint)} is missing.")
-        return str(store.fetch(checkpoint.ref))
+        return retrieval.fetch_checkpoint(self._driver, n, replicate)
 
     def clean(self) -> int:
         """Delete the managed checkpoints kept only for future forks, and say how many."""
-        discarded = self._driver.sweep(keep_donors=False)
-        self._driver.delete_strays()
-        return discarded
-
-    def _plan(self, trials: object, budget: object, max_forks: object) -> tuple[Scheduler, Limits]:
-        settings, plugins = self._settings, self._driver.plugins
-        scheduler = plugins.scheduler(settings.scheduler)
-        plugins.sampler(settings.sampler)  # A missing one is refused before any trial starts.
-        return scheduler, settle_limits(scheduler, settings.horizon, trials, budget, max_forks)
-
-    def _prepare(self, objective: Objective, options: RunOptions) -> tuple[Run, Executor]:
-        """Check a run against the study. Nothing is written or started yet."""
-        if not callable(objective):
-            raise checks.refuse("The objective", "a function that takes a trial", objective)
-        scheduler, limits = self._plan(options.trials, options.budget, options.max_forks)
-        finite = self._driver.plugins.sampler(self._settings.sampler).finite
-        require_an_end(scheduler, limits, ends_otherwise=finite or options.timeout is not None)
-        chosen = Executor.choose(objective, options)
-        run = Run(self._driver, limits, options, inline=chosen.inline, external=chosen.external)
-        return run, chosen
-
-    def _ask_limits(self, trials: object, budget: object, max_forks: object) -> Limits:
-        scheduler, limits = self._plan(trials, budget, max_forks)
-        if scheduler.population_report_mode() is PopulationReportMode.SYNCHRONOUS and not trials:
-            raise InvalidArgumentError("A synchronous population needs trials=, its size.")
-        return limits
+        return cleaning.clean(self._driver)
 
 
 def load(name: str | None = None, storage: str | os.PathLike[str] = DEFAULT_STORAGE) -> Study:
     """Open a stored study, and never create one. With no name, the database's only study."""
-    return _study_on(opening.open_existing(name, storage))
-
-
-def _study_on(driver: Driver) -> Study:
     study = Study.__new__(Study)
-    study._driver = driver
+    StudyReader.__init__(study, opening.open_existing(name, storage))
     return study
-
-
-def _train_again(
-    driver: Driver,
-    objective: Objective,
-    *,
-    workers: int = 1,
-    executor: ExecutorName | None = None,
-    cpus_per_trial: float | None = None,
-    gpus_per_trial: float | None = None,
-    progress: bool = False,
-) -> Replay:
-    _study_on(driver).run(
-        objective,
-        trials=1,
-        max_forks=sys.maxsize,
-        workers=workers,
-        executor=executor,
-        cpus_per_trial=cpus_per_trial,
-        gpus_per_trial=gpus_per_trial,
-        preemption_grace=0,  # Nothing of it is stored, so there is nothing to save.
-        progress=progress,
-    )
-    return read_replay(driver)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from random import Random
 
 import pytest
+from forktune.runtime.plugins import PluginFinder
 
 import forktune as ft
 from forktune.analysis.verify import verify
@@ -15,7 +16,6 @@ from forktune.core.engine.params import with_draw
 from forktune.core.fold import apply
 from forktune.core.settings import Limits, Settings
 from forktune.core.view import StudyView
-from forktune.runtime.plugins import PluginFinder
 from forktune.schedulers import FanReportMode, Resume, Stop
 
 HORIZON, INTERVAL = 12, 3

@@ -4,7 +4,8 @@ import click
 
 from forktune.cli.common import PATH, from_source, locate, open_source
 from forktune.core.wording import count, printable
-from forktune.runtime.copying import copy_study
+from forktune.operations.copying import copy_study
+from forktune.reader import driver_of
 
 
 @click.command()
@@ -20,6 +21,6 @@ def copy(
     The original is left as it is.
     """
     with open_source(source, name) as study:
-        copied = copy_study(study._driver, locate(destination)[0], new_name, checkpoints)
+        copied = copy_study(driver_of(study), locate(destination)[0], new_name, checkpoints)
     contents = f"{count(copied.trials, 'trial')} and {count(copied.checkpoints, 'checkpoint')}"
     click.echo(printable(f"Copied {contents} to {copied.name!r} in {copied.place}."), err=True)

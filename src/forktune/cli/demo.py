@@ -5,7 +5,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from forktune.cli.demo_model import DigitsObjective, Split
-from forktune.runtime.summary import RunSummary
+from forktune.runs.summary import RunSummary
 from forktune.samplers import RandomSampler
 from forktune.schedulers import Pbt
 from forktune.study import Study

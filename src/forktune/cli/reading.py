@@ -15,6 +15,7 @@ from forktune.cli.common import (
 )
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.wording import count, printable
+from forktune.reader import driver_of
 from forktune.storage import study_names
 from forktune.study import load
 from forktune.ui import export as exporting
@@ -34,8 +35,8 @@ def show(source: str, name: str | None, as_json: bool) -> None:
         if as_json:
             print_json(study.trials)
             return
-        with study._driver.reading() as view:
-            scheduler = study._driver.plugins.scheduler_if_known(view.settings.scheduler)
+        with driver_of(study).reading() as view:
+            scheduler = driver_of(study).plugins.scheduler_if_known(view.settings.scheduler)
             print_lines(tables.study_lines(view, scheduler))
 
 
@@ -80,7 +81,7 @@ def lineage(source: str, name: str | None, trial: int | None, as_json: bool) -> 
         if as_json:
             print_json(line)
             return
-        with study._driver.reading() as view:
+        with driver_of(study).reading() as view:
             print_lines(tables.tree_lines(view, [ancestor.number for ancestor in line]))
 
 
@@ -109,13 +110,13 @@ def export(source: str, name: str | None, out: str, reports: bool) -> None:
     if reports and kind != ".csv":
         raise InvalidArgumentError(f"--reports is for a .csv. Leave it out for {out}.")
     with open_source(source, name) as study:
-        database = study._driver.log.path
+        database = driver_of(study).log.path
         if database and target.exists() and target.samefile(database):
             raise InvalidArgumentError(f"{out} is the study's database. Name another file.")
         if kind == ".html":
             from forktune.report.page import write_report
 
-            write_report(study._driver, target)
+            write_report(driver_of(study), target)
             click.echo(printable(f"Wrote the report to {out}."), err=True)
             return
         trials, objectives = study.trials, len(study.directions)
@@ -149,7 +150,7 @@ def dashboard(
     from forktune.dashboard.server import serve
 
     with open_source(source, name) as study:
-        serve(study._driver, host, port, allowed, announce=click.echo)
+        serve(driver_of(study), host, port, allowed, announce=click.echo)
 
 
 @click.command()
@@ -173,7 +174,7 @@ def studies(source: str, as_json: bool) -> None:
     storage, _ = locate(source)
     records, rows = [], [["study", "scheduler", "result", "trials"]]
     for name in study_names(storage):
-        with load(name, storage) as study, study._driver.reading() as view:
+        with load(name, storage) as study, driver_of(study).reading() as view:
             scheduler = view.settings.scheduler.name
             rows.append([printable(name), printable(scheduler), best_text(view), tally_text(view)])
             records.append(

@@ -12,11 +12,14 @@ from forktune.core import checks
 from forktune.core.errors import InvalidArgumentError, NotReady
 from forktune.core.scheduler import ScriptedSchedulerCapability
 from forktune.core.settings import Limits
+from forktune.operations import ask_tell
+from forktune.operations.limits import limits_for_asking
+from forktune.operations.named_attempts import NamedAttempt, find_attempt
 from forktune.programs.objective import describe_start
-from forktune.runtime import asked
-from forktune.runtime.scripted import NamedAttempt, find_attempt
+from forktune.reader import driver_of
 from forktune.storage import MEMORY
 from forktune.study import Study, load
+from forktune.trial import attempt_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -50,7 +53,7 @@ def ask(file: str, lease: float | None, token: str | None) -> None:
     seconds = None if lease is None else checks.positive("lease", lease)
     with study_file.open() as study:
         try:
-            trial = asked.ask(study._driver, _limits(study, study_file), seconds, token)
+            trial = ask_tell.ask(driver_of(study), _limits(study, study_file), seconds, token)
         except NotReady:
             print_json({"trial": None, "status": "wait"})
             return
@@ -58,14 +61,14 @@ def ask(file: str, lease: float | None, token: str | None) -> None:
             print_json({"trial": None, "status": "done"})
             return
         try:
-            params = trial._suggest_all(study_file.space)
+            params = attempt_of(trial).suggest_all(study_file.space)
         except InvalidArgumentError as error:
             study.tell(trial, error=str(error))
             raise
         work = {
             "trial": trial.number,
             "params": params,
-            "attempt": trial._assignment.attempt.number,
+            "attempt": attempt_of(trial).id.number,
         }
         print_json(work | describe_start(trial))
 
@@ -107,7 +110,7 @@ def _attempt(
     study_file = _stored(file)
     with load(study_file.name, study_file.storage) as study:
         limits = _limits(study, study_file)
-        yield study, find_attempt(study._driver, trial, replicate, attempt, limits)
+        yield study, find_attempt(driver_of(study), trial, replicate, attempt, limits)
 
 
 def _stored(file: str) -> StudyFile:
@@ -119,15 +122,16 @@ def _stored(file: str) -> StudyFile:
 
 
 def _limits(study: Study, study_file: StudyFile) -> Limits:
-    recipe = study._settings.scheduler
-    scheduler = study._driver.plugins.scheduler_if_known(recipe)
+    driver = driver_of(study)
+    recipe = driver.settings.scheduler
+    scheduler = driver.plugins.scheduler_if_known(recipe)
     if not scheduler or scheduler.scripted_capability() is ScriptedSchedulerCapability.UNSUPPORTED:
         raise InvalidArgumentError(
             f"This study's scheduler, {recipe.name}, cannot be made again from the log, so scripts "
             "cannot drive it. Use ask and tell in Python, or name a built-in one in [scheduler]."
         )
-    return study._ask_limits(
-        *(study_file.keys.get(key) for key in ("trials", "budget", "max_forks"))
+    return limits_for_asking(
+        driver, *(study_file.keys.get(key) for key in ("trials", "budget", "max_forks"))
     )
 
 

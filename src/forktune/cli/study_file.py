@@ -17,12 +17,14 @@ from forktune.core.aggregate import Aggregate
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.ranking import Direction
 from forktune.core.space import Space, checked_spaces
+from forktune.operations.running import prepare_run
 from forktune.programs.objective import Subprocess
-from forktune.runtime.objective import Objective
-from forktune.runtime.options import ExecutorName, RunOptions
+from forktune.reader import driver_of
+from forktune.runs.options import ExecutorName, RunOptions
 from forktune.storage import MEMORY
 from forktune.storage.urls import hide_passwords, is_url
 from forktune.study import DEFAULT_STORAGE, Study
+from forktune.workers.objective import Objective
 
 MAX_BYTES = 2**20
 
@@ -108,7 +110,7 @@ class StudyFile:
                 del keys["checkpoints"]
             rehearsal = replace(self, keys=keys).open()
             with warnings.catch_warnings(action="ignore"):
-                rehearsal._prepare(objective, RunOptions(**options))
+                prepare_run(driver_of(rehearsal), objective, RunOptions(**options))
 
     def pick(self, *names: str) -> dict[str, Any]:
         return {name: self.keys[name] for name in names if name in self.keys}

@@ -129,6 +129,8 @@ class TrialView:
     # The step from which it trains on unjudged, to leave the study one complete trial.
     finishing_from: int | None = None
     refunded: bool = False
+    # Whether the user has thrown it out, or one of its ancestors.
+    discarded: bool = False
     # When steps are instances, their ids in the order that they were first reported.
     arrivals: dict[int, None] = field(default_factory=dict)
     # The reason of a prune that is being held back.
@@ -139,6 +141,11 @@ class TrialView:
     @property
     def parent(self) -> int | None:
         return self.origin.parent if self.origin else None
+
+    @property
+    def counts(self) -> bool:
+        """Whether it may be ranked, copied or learnt from: it neither failed nor was discarded."""
+        return self.state is not TrialState.FAILED and not self.discarded
 
     @property
     def is_fan(self) -> bool:

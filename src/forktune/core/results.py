@@ -180,3 +180,22 @@ def last_checkpoint(trial: TrialView, replicate: object) -> Checkpoint:
     if replica.latest_checkpoint is None:
         raise NoResultError(f"Trial {trial.number} saved nothing. Pass state= to trial.report.")
     return replica.latest_checkpoint
+
+
+def trial_or_best(view: StudyView, number: int | None) -> TrialView:
+    if number is not None:
+        return numbered(view, number)
+    if len(view.directions) > 1:
+        raise NoResultError(
+            "With several objectives no one trial is best. Pick one from study.pareto_front."
+        )
+    if (found := best(view)) is None:
+        raise NoResultError(f"Study {view.name!r} has no result yet: no trial has a value.")
+    return found
+
+
+def objective_in(view: StudyView, objective_index: object) -> int:
+    index = checks.whole("objective_index", objective_index, minimum=0)
+    if index >= len(view.directions):
+        raise checks.refuse("objective_index", f"below {len(view.directions)}", index)
+    return index

@@ -1,8 +1,9 @@
 """What a study is, and how much of it to run."""
 
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from forktune.core.aggregate import Aggregate
 from forktune.core.ranking import Direction
@@ -10,11 +11,13 @@ from forktune.core.ranking import Direction
 INSTANCE = "instance"
 
 
-class Recipe(Struct, frozen=True):
+class Recipe(Struct, frozen=True, omit_defaults=True):
     """How the log names a scheduler or sampler. Only built-in ones are made again from it."""
 
     name: str
     arguments: dict[str, Any]
+    # It rises whenever the algorithm would decide differently.
+    revision: int = 1
 
     def __str__(self) -> str:
         arguments = ", ".join(f"{key}={value!r}" for key, value in self.arguments.items())
@@ -44,11 +47,17 @@ class Settings(Struct, frozen=True, kw_only=True):
     scheduler: Recipe
     sampler: Recipe
     rerun: Rerun | None = None
+    # The name that it was made with, if it was renamed or copied since.
+    original_name: str | None = None
 
     @property
     def ordered(self) -> bool:
         """False when steps are instance ids, which come in any order."""
         return self.unit != INSTANCE
+
+    def renamed(self, name: str) -> Self:
+        original = self.original_name or self.name
+        return replace(self, name=name, original_name=None if original == name else original)
 
 
 class Limits(Struct, frozen=True, omit_defaults=True):

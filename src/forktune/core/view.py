@@ -77,6 +77,11 @@ class StudyView:
         return self.settings.name
 
     @property
+    def original_name(self) -> str:
+        """The name that the study was made with. Unlike `name`, a decision may depend on it."""
+        return self.settings.original_name or self.settings.name
+
+    @property
     def directions(self) -> tuple[Direction, ...]:
         return self.settings.directions
 
@@ -131,7 +136,7 @@ class StudyView:
     def ranking(self, level: int, objective_index: int = 0) -> Ranking:
         """Every trial that trained up to step `level`, on its first report at or past it.
 
-        Failed trials are left out, as are children that started at or past `level`. The ranking
+        Trials that do not count are left out, as are children that started at or past `level`. The ranking
         is built when first asked for, and kept up to date from then on.
         """
         if level not in self._rankings:
@@ -169,7 +174,7 @@ class StudyView:
 
 def _place(ranking: Ranking, trial: TrialView, level: int, objective_index: int) -> None:
     point = trial.curve.first_from(level)
-    if point and trial.start_step < level and trial.state is not TrialState.FAILED:
+    if point and trial.start_step < level and trial.counts:
         ranking.put(trial.number, point.step, point.values[objective_index])
     else:
         ranking.discard(trial.number)

@@ -17,8 +17,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from forktune.core.errors import ForktuneError
 from forktune.core.wording import printable
+from forktune.driver.driver import Driver
 from forktune.report.page import Report, Snapshot, version_of
-from forktune.runtime.driver import Driver
 
 _HEADERS = {
     "Cache-Control": "no-store",

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from forktune.core import checks
 from forktune.core.errors import ForktuneWarning, InvalidArgumentError
 from forktune.core.extras import needs_extra
-from forktune.runtime.driver import Driver
+from forktune.driver.driver import Driver
 
 with needs_extra("plots", "The dashboard"):
     import uvicorn

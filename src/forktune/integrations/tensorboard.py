@@ -12,7 +12,7 @@ from forktune.core import checks
 from forktune.core.extras import needs_extra
 from forktune.core.results import FrozenTrial
 from forktune.core.settings import INSTANCE
-from forktune.runtime.listeners import Event
+from forktune.runs.listeners import Event
 from forktune.study import Study
 
 with needs_extra("tensorboard", "The TensorBoard listener"):

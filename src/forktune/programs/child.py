@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from forktune.programs.protocol import Line, LineSplitter
-from forktune.runtime.tree import ProcessTree
+from forktune.workers.process_tree import ProcessTree
 
 _CHUNK_BYTES = 64 * 1024
 _TAIL_BYTES = 2000

@@ -21,9 +21,9 @@ from forktune.programs.protocol import (
 )
 from forktune.programs.template import render
 from forktune.programs.workspace import Workspace
-from forktune.runtime.objective import ExternalObjective
 from forktune.storage import absolute_path
-from forktune.trial import Trial
+from forktune.trial import Trial, attempt_of
+from forktune.workers.objective import ExternalObjective
 
 if TYPE_CHECKING:
     from forktune.programs.child import Child
@@ -84,10 +84,11 @@ class Subprocess(ExternalObjective):
     def __call__(self, trial: Trial) -> Any:
         # Here, since most users of forktune never need what these import.
         from forktune.programs.child import Child
-        from forktune.runtime.tree import fate
+        from forktune.workers.process_tree import fate
 
-        params = trial._suggest_all(self._space)
-        workspace = Workspace(trial, self._folder)
+        attempt = attempt_of(trial)
+        params = attempt.suggest_all(self._space)
+        workspace = Workspace(attempt, self._folder)
         facts = describe_start(trial) | {"checkpoint_dir": str(workspace.folder)}
         command = render(self._command, facts | params)
         with workspace.log.open("wb", buffering=0) as log:
@@ -112,10 +113,10 @@ class Subprocess(ExternalObjective):
                 fault = str(error)
             finally:
                 status = child.end()
-        if not (fault or trial._stopped):
+        if not (fault or attempt.stopped):
             if status:
                 fault = f"The program {fate(status)}."
-            elif value is None and not (trial._has_reported or trial.start_step):
+            elif value is None and not (attempt.has_reported or trial.start_step):
                 wanted = (
                     "no line matched metric" if self._metric else f"it printed no {MARKER} line"
                 )
@@ -129,7 +130,7 @@ class Subprocess(ExternalObjective):
 
     def _follow(self, child: "Child", trial: Trial, workspace: Workspace) -> Any:
         """Pass on its reports until it exits or must stop, and return its final value, if any."""
-        final = None
+        final, attempt = None, attempt_of(trial)
         for stream, line in child.lines():
             if (message := self._read(stream, line)) is None:
                 continue
@@ -137,15 +138,15 @@ class Subprocess(ExternalObjective):
                 if message.checkpoint:
                     workspace.record(message.checkpoint)
                 if message.step is None:
-                    final = checks.objective_values(message.value, trial._assignment.objectives)
+                    final = checks.objective_values(message.value, len(trial.directions))
                 else:
                     trial.report(message.value, message.step, metrics=message.metrics, unwind=False)
             except InvalidArgumentError as error:
                 hint = str(error).replace("trial.steps()", "the steps after FORKTUNE_START_STEP")
                 raise malformed(line.text, hint) from None
             if message.wait:
-                child.answer("stop" if trial._stopped else "continue")
-            if trial._stopped:
+                child.answer("stop" if attempt.stopped else "continue")
+            if attempt.stopped:
                 if message.wait:
                     child.let_exit()
                 break

@@ -13,13 +13,13 @@ from forktune.analysis.chronicle import Chronicle
 from forktune.core.extras import needs_extra
 from forktune.core.view import StudyView
 from forktune.core.wording import printable
+from forktune.driver.driver import Driver
+from forktune.driver.garbage_collection import without_collections
 from forktune.report.markup import Html, asset, tag
 from forktune.report.scene import Scene
 from forktune.report.summary import Summary, setup_text
 from forktune.report.table import table
 from forktune.report.views import Importances, views
-from forktune.runtime.collector import without_collections
-from forktune.runtime.driver import Driver
 
 _SCRIPTS = (
     "elements.js",

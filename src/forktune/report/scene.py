@@ -13,7 +13,7 @@ from forktune.core.records import TrialView
 from forktune.core.scheduler import Scheduler
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.runtime.driver import Driver
+from forktune.driver.driver import Driver
 
 T = TypeVar("T")
 

@@ -10,6 +10,7 @@ from forktune.core.ranking import rank_key
 from forktune.core.settings import INSTANCE
 from forktune.core.states import TrialState
 from forktune.core.wording import count, printable, show
+from forktune.reader import driver_of
 from forktune.simulation.table import CurveTable, Run
 from forktune.study import Study
 
@@ -85,7 +86,7 @@ def sum_up(
     cut_short: dict[int, int],
     resumes: int,
 ) -> Simulation:
-    with study._driver.reading() as view:
+    with driver_of(study).reading() as view:
         complete = view.by_state[TrialState.COMPLETE].values()
         finals = {runs[trial.number].name: trial.final_values for trial in complete}
     return Simulation(

@@ -18,7 +18,8 @@ from forktune.core.settings import INSTANCE
 from forktune.core.space import Space
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.runtime.opening import instance
+from forktune.driver.opening import instance
+from forktune.reader import driver_of
 from forktune.simulation.outcome import Simulation, Tick, sum_up
 from forktune.simulation.table import CurveTable, Run
 from forktune.study import Study
@@ -82,7 +83,7 @@ def simulate(
 
 def _table_of(source: object) -> CurveTable:
     if isinstance(source, Study):
-        with source._driver.reading() as view:
+        with driver_of(source).reading() as view:
             return CurveTable._of_study(view)
     if not isinstance(source, CurveTable):
         raise checks.refuse("source", "a Study or a CurveTable", source)

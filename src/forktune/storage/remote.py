@@ -87,7 +87,7 @@ class RemoteStore(ScratchStore):
         return self._has(_key(ref))
 
     def delete(self, refs: Iterable[str]) -> None:
-        # What cannot be deleted now is a stray for later.
+        # What cannot be deleted now is an orphan for later.
         with suppress(StorageError):
             if doomed := set(refs):
                 stored = [

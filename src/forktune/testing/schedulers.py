@@ -11,6 +11,7 @@ from forktune.core.decisions import Continue, Prune, Stop
 from forktune.core.errors import NotReady
 from forktune.core.scheduler import Scheduler
 from forktune.core.states import TrialState
+from forktune.reader import driver_of
 from forktune.study import Study
 from forktune.testing.harness import errors_fail, expect, expect_same, reopener
 from forktune.trial import Trial
@@ -147,7 +148,7 @@ def _wild(trial: int, step: int) -> float:
 
 
 def _events(study: Study) -> list[events.Event]:
-    with study._driver.history() as (_, log):
+    with driver_of(study).history() as (_, log):
         return log
 
 
@@ -185,7 +186,7 @@ def _work(
                 _ = new.restart_mode
                 busy.append((new, list(steps(new))))
         if not busy:
-            with study._driver.reading() as view:
+            with driver_of(study).reading() as view:
                 return budget is not None and view.steps_spent >= budget
         trial, remaining = busy.pop(0)
         if not remaining:

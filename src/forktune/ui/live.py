@@ -14,10 +14,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from forktune.runtime.run import Run
-from forktune.runtime.streams import Streams
+from forktune.runs.run import Run
 from forktune.ui.status import Status
 from forktune.ui.tables import aligned
+from forktune.workers.streams import Streams
 
 _MOST_ROWS = 12
 

@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from forktune.core.wording import printable
-from forktune.runtime.run import Run
-from forktune.runtime.streams import Streams
-from forktune.runtime.summary import RunSummary
+from forktune.runs.run import Run
+from forktune.runs.summary import RunSummary
 from forktune.ui.status import Status
+from forktune.workers.streams import Streams
 
 _SECONDS_BETWEEN_LINES = 5.0
 

@@ -10,7 +10,7 @@ from forktune.core.scheduler import PopulationReportMode
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import printable, show_values
-from forktune.runtime.run import Run
+from forktune.runs.run import Run
 from forktune.ui.text import params_text, tally_text
 
 

@@ -19,6 +19,7 @@ from forktune.integrations.optuna._translation import (
     STEP_OFFSET,
     to_distribution,
 )
+from forktune.reader import driver_of
 from forktune.study import Study
 
 
@@ -34,7 +35,7 @@ def export_study(
     """
     if not isinstance(study, Study):
         raise checks.refuse("study", "a forktune.Study", study)
-    with study._driver.reading() as view:
+    with driver_of(study).reading() as view:
         # Optuna takes no step below 0.
         offset = 0 if any(trial.curve.at(0) for trial in view.trials) else STEP_OFFSET
         choices = _all_choices(view)

@@ -14,7 +14,6 @@ from forktune.core import checks, engine, events
 from forktune.core.checks import Scalar
 from forktune.core.errors import ForktuneWarning, InvalidArgumentError
 from forktune.core.requests import Configure
-from forktune.core.settings import NO_LIMITS
 from forktune.core.states import TrialState
 from forktune.integrations.optuna._translation import (
     EXTRAS_KEY,
@@ -24,6 +23,7 @@ from forktune.integrations.optuna._translation import (
     labels,
     to_space,
 )
+from forktune.reader import driver_of
 from forktune.schedulers import NopScheduler
 from forktune.study import Study
 
@@ -48,7 +48,7 @@ def import_study(source: optuna.Study, name: str | None = None, **settings: Any)
 
     defaults = {key: exported.get(key) for key in ("unit", "horizon")}
     study = Study(name or source.study_name, direction=directions, **(defaults | settings))
-    study._driver._transact(lambda turn: _append(turn, history), NO_LIMITS)
+    driver_of(study).transact(lambda turn: _append(turn, history))
     return study
 
 

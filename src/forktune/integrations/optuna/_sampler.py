@@ -57,7 +57,7 @@ class Sampler(sampler.Sampler):
         return Recipe(name, {"optuna_sampler": type(self._sampler).__name__})
 
     def sample(self, study: StudyView, trial: TrialView, name: str, space: Space) -> Any:
-        twin = self._mirror(study).twin(study, trial)
+        twin = self._cache(study).twin(study, trial)
         self._seed(study, trial, "sample", name)
         return _suggest(twin, name, space)
 
@@ -66,11 +66,11 @@ class Sampler(sampler.Sampler):
         return _SAMPLED
 
     def ran_out(self, study: StudyView) -> str | None:
-        if self.finite and self._mirror(study).stopped:
+        if self.finite and self._cache(study).stopped:
             return f"Optuna's {type(self._sampler).__name__} has tried every point."
         return None
 
-    def _mirror(self, study: StudyView) -> "_Mirror":
+    def _cache(self, study: StudyView) -> "_Mirror":
         return study.index(self, lambda: _Mirror(self, study))
 
     def _seed(self, study: StudyView, trial: TrialView, *purpose: str) -> None:

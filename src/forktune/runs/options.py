@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 from forktune.core import checks
-from forktune.runtime.gpus import checked_gpus
-from forktune.runtime.listeners import Listener
+from forktune.runs.listeners import Listener
 from forktune.storage.leases import DEFAULT_LEASE
+from forktune.workers.gpus import checked_gpus
 
 ExecutorName: TypeAlias = Literal["inline", "process", "ray"]
 

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 from forktune.core.errors import ForktuneError, ProgramError
 from forktune.core.records import AttemptId
 from forktune.core.requests import Assignment, Fail, Finish
-from forktune.runtime.interrupts import Terminated
 from forktune.storage.checkpoints import CheckpointStore
-from forktune.trial import Link, Trial, Unwind
+from forktune.trial import Link, RunningAttempt, Trial, Unwind
+from forktune.workers.signals import Terminated
 
 Objective: TypeAlias = Callable[[Trial], Any]
 # The request that ends the attempt, or the fault outside the objective that cut it short.
@@ -29,7 +29,7 @@ def run_objective(
     objective: Objective, assignment: Assignment, link: Link, store: CheckpointStore
 ) -> Ending:
     collections = _older_collections()
-    ending = _call(objective, Trial(assignment, link, store, asked=False), assignment.attempt)
+    ending = _call(objective, RunningAttempt(assignment, link, store, asked=False))
     # Models tend to hold cycles, and the next trial needs their memory. A full collection is slow,
     # and only needed if one of the collector's own runs has aged the objective's objects.
     gc.collect(1 if _older_collections() == collections else 2)
@@ -45,20 +45,20 @@ def failure(attempt: AttemptId, error: BaseException | str) -> Fail:
     return Fail(attempt, _storable(headline), _storable(details))
 
 
-def _call(objective: Objective, trial: Trial, attempt: AttemptId) -> Ending:
+def _call(objective: Objective, attempt: RunningAttempt) -> Ending:
     try:
-        return trial._finish(objective(trial))
+        return attempt.finish(objective(Trial(attempt)))
     except Unwind as unwind:
         if unwind.error is None:
-            return Finish(attempt)
+            return Finish(attempt.id)
         return unwind.error.with_traceback(None)
     except (KeyboardInterrupt, Terminated):
         raise
     except (Exception, SystemExit) as error:
         from_objective = error.__traceback__ and error.__traceback__.tb_next
-        return failure(attempt, error.with_traceback(from_objective))
+        return failure(attempt.id, error.with_traceback(from_objective))
     finally:
-        trial._saver.store.tidy()
+        attempt.saver.store.tidy()
 
 
 def _older_collections() -> list[int]:

@@ -7,7 +7,7 @@ from types import CodeType
 import cloudpickle
 
 from forktune.core.errors import InvalidArgumentError
-from forktune.runtime.objective import Objective
+from forktune.workers.objective import Objective
 
 HOW_TO_SEND = (
     "Make files, locks and connections inside the objective, keep its module importable, "

@@ -1,25 +1,25 @@
 """Training a lineage's schedule again, in a study of its own that is never stored."""
 
-import math
-import statistics
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import count, islice
 from typing import Any
 
-from forktune.core import checks, results
-from forktune.core.errors import InvalidArgumentError, NoResultError, RunFailedError
+from forktune.core import results
+from forktune.core.errors import NoResultError, RunFailedError
 from forktune.core.records import TrialView
 from forktune.core.requests import Enqueue
 from forktune.core.seeds import replicate_seed
 from forktune.core.settings import Rerun
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.core.wording import show
-from forktune.runtime import opening
-from forktune.runtime.driver import Driver
-from forktune.runtime.retracing import ScriptedForks, ScriptedParams, Segment
+from forktune.driver import opening
+from forktune.driver.driver import Driver
+from forktune.operations.replay_plugins import ScriptedForks, ScriptedParams, Segment
+from forktune.operations.running import run_study
+from forktune.runs.options import ExecutorName, RunOptions
 from forktune.storage import MEMORY
+from forktune.workers.objective import Objective
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,42 +42,14 @@ class Replay:
         return self._driver.store.read_state(checkpoint)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Validation:
-    """A schedule's score on fresh seeds, with Student's interval for the mean, beside `tuned`."""
-
-    mean: float
-    low: float
-    high: float
-    confidence: float
-    tuned: float
-    values: tuple[float, ...]
-    seeds: tuple[int, ...]
-    replay: Replay = field(repr=False)
-
-    def __str__(self) -> str:
-        return (
-            f"{show(self.mean)} on {len(self.seeds)} fresh seeds ({self.confidence * 100:g}% "
-            f"interval {show(self.low)} to {show(self.high)}); {show(self.tuned)} in tuning"
-        )
+def replay(driver: Driver, objective: Objective, number: int | None, **options: Any) -> Replay:
+    with driver.reading() as view:
+        scratch = open_replay(view, results.trial_or_best(view, number), tuning_seeds(view))
+    return train_again(scratch, objective, **options)
 
 
 def tuning_seeds(view: StudyView) -> tuple[int, ...]:
     return tuple(replicate_seed(view.settings.seed, i) for i in range(view.settings.replicates))
-
-
-def fresh_seeds(view: StudyView, wanted: int | Iterable[int]) -> tuple[int, ...]:
-    used = tuning_seeds(view)
-    if isinstance(wanted, Iterable):
-        seeds = tuple(checks.whole("Each seed", seed) for seed in wanted)
-        if len(seeds) < 2 or len({*seeds} - {*used}) < len(seeds):
-            raise InvalidArgumentError(
-                f"seeds must be two or more, all different, and none of tuning's: {list(used)}."
-            )
-        return seeds
-    drawn = (replicate_seed(view.settings.seed, index) for index in count())
-    unused = (seed for seed in drawn if seed not in used)
-    return tuple(islice(unused, checks.whole("seeds", wanted, minimum=2)))
 
 
 def open_replay(view: StudyView, trial: TrialView, seeds: tuple[int, ...]) -> Driver:
@@ -110,7 +82,32 @@ def open_replay(view: StudyView, trial: TrialView, seeds: tuple[int, ...]) -> Dr
     return driver
 
 
-def read_replay(driver: Driver) -> Replay:
+def train_again(
+    scratch: Driver,
+    objective: Objective,
+    *,
+    workers: int = 1,
+    executor: ExecutorName | None = None,
+    cpus_per_trial: float | None = None,
+    gpus_per_trial: float | None = None,
+    progress: bool = False,
+) -> Replay:
+    """Run the study that `open_replay` made."""
+    options = RunOptions(
+        trials=1,
+        max_forks=sys.maxsize,
+        workers=workers,
+        executor=executor,
+        cpus_per_trial=cpus_per_trial,
+        gpus_per_trial=gpus_per_trial,
+        preemption_grace=0,  # Nothing of it is stored, so there is nothing to save.
+        progress=progress,
+    )
+    run_study(scratch, objective, options)
+    return _read_replay(scratch)
+
+
+def _read_replay(driver: Driver) -> Replay:
     with driver.reading() as view:
         line = [results.freeze(view, trial) for trial in view.trials]
         seeds = view.settings.rerun.seeds if view.settings.rerun else ()
@@ -126,25 +123,6 @@ def read_replay(driver: Driver) -> Replay:
             _joined(trial.replicate_reports[index] for trial in line) for index in range(len(seeds))
         ),
         _driver=driver,
-    )
-
-
-def summarise(replay: Replay, tuned: Sequence[float], index: int, confidence: float) -> Validation:
-    from scipy.special import stdtrit
-
-    values = tuple(each if len(tuned) == 1 else each[index] for each in replay.replicate_values)
-    mean = sum(values) / len(values)
-    spread = statistics.stdev(values) if all(map(math.isfinite, values)) else math.nan
-    margin = float(stdtrit(len(values) - 1, (1 + confidence) / 2)) * spread / math.sqrt(len(values))
-    return Validation(
-        mean=mean,
-        low=mean - margin,
-        high=mean + margin,
-        confidence=confidence,
-        tuned=tuned[index],
-        values=values,
-        seeds=replay.seeds,
-        replay=replay,
     )
 
 

@@ -16,9 +16,9 @@ from forktune.core.events import Event
 from forktune.core.requests import Assignment, Claim, Done, Forget, Request, Suggest, Sweep, Wait
 from forktune.core.settings import NO_LIMITS, Limits, Settings
 from forktune.core.view import StudyView
-from forktune.runtime import fork_safety, reaping, strays
-from forktune.runtime.mirror import BATCH, Mirror, decoded, read_events, require_unaltered
-from forktune.runtime.plugins import PluginFinder
+from forktune.driver import expired_leases, fork_safety, orphaned_checkpoints
+from forktune.driver.cached_view import BATCH, CachedView, decoded, read_events, require_unaltered
+from forktune.driver.plugins import PluginFinder
 from forktune.storage import outages
 from forktune.storage.checkpoints import CheckpointStore, folder_of
 from forktune.storage.leases import DEFAULT_LEASE, Lease
@@ -57,7 +57,7 @@ class Driver:
         # How long it may hold the study's lock in silence, and wait for a storage that is down.
         self.hold: float = DEFAULT_LEASE
         self.patience: float | None = None
-        self._mirror = Mirror(log)
+        self._cache = CachedView(log)
         self._view_lock = threading.RLock()
         # Separate, so that a slow sampler, which holds the view, does not hold up a lease.
         self._log_lock = fork_safety.lock_for(log)
@@ -68,7 +68,7 @@ class Driver:
     @property
     def store(self) -> CheckpointStore:
         # A study in PostgreSQL may be given its place for checkpoints later.
-        settings = getattr(self._mirror.view, "settings", None)
+        settings = getattr(self._cache.view, "settings", None)
         if self._store is None or (settings and settings.checkpoints != self._store[0].checkpoints):
             if settings is None:
                 with self.reading() as view:
@@ -77,23 +77,28 @@ class Driver:
         return self._store[1]
 
     @property
+    def settings(self) -> Settings:
+        with self.reading() as view:
+            return view.settings
+
+    @property
     def head(self) -> Head:
         """The end of the log, as the view last saw it."""
-        return self._mirror.head
+        return self._cache.head
 
     @contextmanager
     def reading(self) -> Iterator[StudyView]:
         """The study as it is now. No other thread changes it within the block."""
         with self._view_lock:
-            self._use_log(self._mirror.catch_up)
-            yield self._mirror.view
+            self._use_log(self._cache.catch_up)
+            yield self._cache.view
 
     @contextmanager
     def glancing(self) -> Iterator[StudyView | None]:
         """The study as last seen, or None if another thread is busy with it. For displays."""
         locked = self._view_lock.acquire(timeout=0.1)
         try:
-            yield self._mirror.view if locked and self._mirror.sound else None
+            yield self._cache.view if locked and self._cache.sound else None
         finally:
             if locked:
                 self._view_lock.release()
@@ -102,7 +107,7 @@ class Driver:
     def history(self, about: int | None = None) -> Iterator[tuple[StudyView, list[Event]]]:
         """As `reading`, with the events that the view is the fold of, or those `about` a trial."""
         with self.reading() as view:
-            head = self._mirror.head
+            head = self._cache.head
             events, reached = self._use_log(lambda: read_events(self.log, head.length, about))
             require_unaltered(self.log, reached, head)
             yield view, events
@@ -144,15 +149,15 @@ class Driver:
     ) -> Assignment | Wait | Done:
         """Take back what dead owners held, then ask for work."""
 
-        def reap_and_claim(turn: Turn) -> Any:
-            reaping.reap(turn, self.log, spare=request.owner)
+        def release_and_claim(turn: Turn) -> Any:
+            expired_leases.release_expired(turn, self.log, spare=request.owner)
             reply = engine.handle(turn, request)
             if lease and isinstance(reply, Assignment):
                 self.log.renew(lease)
             return reply
 
         with self._view_lock:
-            reply: Assignment | Wait | Done = self._serve(reap_and_claim, limits, hear)
+            reply: Assignment | Wait | Done = self._serve(release_and_claim, limits, hear)
         return reply
 
     def renew(self, lease: Lease) -> None:
@@ -168,24 +173,26 @@ class Driver:
     def resign(self, owner: str, reason: str, hear: Hear) -> None:
         """Give up a lease, and put whatever it still holds back in line, with no blame."""
         with self._view_lock:
-            hear(self._transact(lambda turn: reaping.resign(turn, self.log, owner, reason))[1])
+            hear(
+                self.transact(lambda turn: expired_leases.resign(turn, self.log, owner, reason))[1]
+            )
 
     def sweep(self, *, keep_donors: bool = True) -> int:
         """Delete the managed checkpoints that nothing needs, and say how many."""
         with self._view_lock:
             self._changes_since_sweep = 0
             # Durable, or a power cut could take the log back to a checkpoint that was deleted.
-            refs, _ = self._transact(
+            refs, _ = self.transact(
                 lambda turn: engine.handle(turn, Sweep(keep_donors)), durable=True
             )
-        # A program may still be using its files, so those wait for `delete_strays`.
+        # A program may still be using its files, so those wait for `delete_orphans`.
         self.store.delete(ref for ref in refs if ref == folder_of(ref))
         return len(refs)
 
-    def delete_strays(self) -> None:
+    def delete_orphans(self) -> None:
         stored = outages.patiently(self.store.contents, self.patience)
         with self.reading() as view:
-            refs = strays.strays(view, stored)
+            refs = orphaned_checkpoints.find(view, stored)
         self.store.delete(refs)
 
     def lease_of(self, owner: str | None) -> Lease | None:
@@ -207,11 +214,11 @@ class Driver:
     def snapshot_if_due(self, *, leaving: bool = False) -> None:
         with self._view_lock:
             with self._log_lock:
-                due = self._mirror.sound and self._mirror.consider_snapshot(leaving=leaving)
-            if due and (data := self._mirror.pack()):
+                due = self._cache.sound and self._cache.consider_snapshot(leaving=leaving)
+            if due and (data := self._cache.pack()):
                 # It is only a cache, so a full disk must not stop the request that it follows.
                 with self._log_lock, suppress(StorageError):
-                    self.log.save_snapshot(self._mirror.head.length, data)
+                    self.log.save_snapshot(self._cache.head.length, data)
 
     def _use_log(self, action: Callable[[], T]) -> T:
         def locked() -> T:
@@ -221,28 +228,30 @@ class Driver:
         return outages.patiently(locked, self.patience)
 
     def _as_of(self, position: int) -> StudyView:
-        return self._use_log(lambda: self._mirror.as_of(position))
+        return self._use_log(lambda: self._cache.as_of(position))
 
     def _serve(self, work: Work, limits: Limits, hear: Hear | None) -> Any:
         while True:
             try:
-                reply, turn = self._transact(work, limits)
+                reply, turn = self.transact(work, limits)
                 break
             except _MissingCheckpoint:
                 self._forget_missing()
         if hear:
             hear(turn)
         if managed := len(turn.view.managed):
-            self._changes_since_sweep += any(map(strays.may_free_a_checkpoint, turn.events))
+            self._changes_since_sweep += any(
+                map(orphaned_checkpoints.may_free_a_checkpoint, turn.events)
+            )
             if self._changes_since_sweep * _CHECKPOINTS_PER_CHANGE >= managed:
                 self.sweep()
-        if self._mirror.snapshot_may_be_due():
+        if self._cache.snapshot_may_be_due():
             self.snapshot_if_due()
         for topic, message in turn.notices.items():
             self.warn(topic, message)
         return reply
 
-    def _transact(
+    def transact(
         self, work: Work, limits: Limits = NO_LIMITS, *, durable: bool = False
     ) -> tuple[Any, Turn]:
         """Try until the storage is back. A commit that was not answered may have been made."""
@@ -261,20 +270,20 @@ class Driver:
     def _try(
         self, work: Work, limits: Limits, durable: bool, hold: float, progress: _Try
     ) -> tuple[Any, Turn]:
-        log, mirror, turn = self.log, self._mirror, None
-        if not mirror.sound:
-            mirror.catch_up()  # It may be slow, so the study is not locked yet.
+        log, cache, turn = self.log, self._cache, None
+        if not cache.sound:
+            cache.catch_up()  # It may be slow, so the study is not locked yet.
         try:
             head = log.begin(durable=durable, hold=hold)
-            if head != mirror.head:
-                mirror.catch_up(head)
+            if head != cache.head:
+                cache.catch_up(head)
             if progress.rows and self._was_stored(progress.start, progress.rows):
                 log.rollback()
                 return progress.outcome
-            turn, mirror.sound = Turn(mirror.view, self.plugins, limits), False
-            now = progress.began = mirror.view.time = time.time()
+            turn, cache.sound = Turn(cache.view, self.plugins, limits), False
+            now = progress.began = cache.view.time = time.time()
             outcome = (work(turn), turn)
-            head = mirror.head
+            head = cache.head
             if turn.events:
                 self._require_checkpoints(turn.events)
                 rows = [(now, codec.encode(event)) for event in turn.events]
@@ -285,16 +294,18 @@ class Driver:
             log.rollback()
             # A refusal that came before any event leaves the view as it was.
             if turn and not turn.events and isinstance(error, ForktuneError):
-                mirror.sound = True
+                cache.sound = True
             raise
-        mirror.head, mirror.sound = head, True
+        cache.head, cache.sound = head, True
         return outcome
 
     def _was_stored(self, start: int, rows: list[Row]) -> bool:
         return self.log.read(start, start + len(rows)) == rows
 
     def _require_checkpoints(self, events: list[Event]) -> None:
-        if (refs := strays.needed_to_start(events)) and not all(map(self.store.exists, refs)):
+        if (refs := orphaned_checkpoints.needed_to_start(events)) and not all(
+            map(self.store.exists, refs)
+        ):
             raise _MissingCheckpoint
 
     def _forget_missing(self) -> None:
@@ -303,7 +314,7 @@ class Driver:
             missing = tuple(ref for ref in turn.view.managed if not self.store.exists(ref))
             engine.handle(turn, Forget(missing))
 
-        self._transact(forget)
+        self.transact(forget)
         self.warn(
             "missing checkpoints",
             f"Checkpoints are missing from {self.store.place}. Their donors are skipped, and their "

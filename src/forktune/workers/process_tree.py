@@ -16,7 +16,7 @@ import psutil
 # whatever the tree is stuck in: on the group at once, and then on those that have left it.
 _GUARD = 'trap "" INT TERM HUP; read -r pid; read -r _; kill -s "$0" -- "-$pid"; exec "$@" "$pid"'
 _SWEEP = (
-    "import sys; sys.path[:] = sys.argv[3:-1]; from forktune.runtime.tree import Members; "
+    "import sys; sys.path[:] = sys.argv[3:-1]; from forktune.workers.process_tree import Members; "
     "Members(sys.argv[1], int(sys.argv[-1] or -1)).stop(float(sys.argv[2]))"
 )
 _POLL_SECONDS = 0.01

@@ -31,12 +31,12 @@ from forktune.core.settings import Limits
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import count
-from forktune.runtime.driver import Driver
-from forktune.runtime.listeners import STOP, Event, Listener, name_of, published
-from forktune.runtime.objective import Ending
-from forktune.runtime.options import RunOptions
-from forktune.runtime.summary import RunSummary, StoppedBy
+from forktune.driver.driver import Driver
+from forktune.runs.listeners import STOP, Event, Listener, name_of, published
+from forktune.runs.options import RunOptions
+from forktune.runs.summary import RunSummary, StoppedBy
 from forktune.storage.leases import Lease
+from forktune.workers.objective import Ending
 
 FIRST_FAILURES = 5
 FAILURES_IN_A_ROW = 20
@@ -88,7 +88,7 @@ class Run:
         self.driver.hold = self._lease.seconds
         try:
             heart.start()
-            self.driver.delete_strays()
+            self.driver.delete_orphans()
             yield
             self.driver.sweep()
         except BaseException:
@@ -153,7 +153,7 @@ class Run:
             return
         # A worker may have died in the middle of a save, and a program leaves its whole folder.
         if isinstance(ending, Release) or self._external:
-            self.driver.delete_strays()
+            self.driver.delete_orphans()
         if isinstance(ending, Release):
             return
         number = attempt.trial
@@ -267,6 +267,6 @@ class Run:
         if heart.is_alive():
             heart.join()
         self.driver.resign(self._lease.owner, "Its run was interrupted.", self._hear)
-        self.driver.delete_strays()
+        self.driver.delete_orphans()
         self.driver.snapshot_if_due(leaving=True)
         self.driver.flush()

@@ -10,16 +10,16 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import wait
 
-from forktune.runtime.crew import Gone
-from forktune.runtime.gpus import VISIBLE
-from forktune.runtime.streams import Streams
-from forktune.runtime.tree import ProcessTree, fate
-from forktune.runtime.worker import Setup
+from forktune.executors.interface import Gone
+from forktune.workers.gpus import VISIBLE
+from forktune.workers.process_tree import ProcessTree, fate
+from forktune.workers.streams import Streams
+from forktune.workers.worker import Setup
 
 # Not multiprocessing's spawn, which would run the user's script again from the top.
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[3:]; "
-    "from forktune.runtime.worker import main; main(*map(int, sys.argv[1:3]))"
+    "from forktune.workers.worker import main; main(*map(int, sys.argv[1:3]))"
 )
 
 

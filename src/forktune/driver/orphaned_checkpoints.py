@@ -9,7 +9,7 @@ from forktune.core.view import StudyView
 from forktune.storage.checkpoints import folder_of
 
 
-def strays(view: StudyView, stored: Mapping[str, AttemptId]) -> list[str]:
+def find(view: StudyView, stored: Mapping[str, AttemptId]) -> list[str]:
     """What the log does not name, and no running attempt can still report."""
     in_use = {folder_of(ref) for ref in view.managed}
     ended = {

@@ -14,8 +14,8 @@ from forktune.core import checks, codec
 from forktune.core.errors import InvalidArgumentError, StorageError
 from forktune.core.events import Configured
 from forktune.core.settings import Settings
-from forktune.runtime.driver import Driver
-from forktune.runtime.mirror import batches, require_unaltered
+from forktune.driver.cached_view import batches, require_unaltered
+from forktune.driver.driver import Driver
 from forktune.storage import MEMORY, open_log
 from forktune.storage.checkpoints import CheckpointStore, folder_of
 from forktune.storage.log import Head, Log, Row
@@ -124,6 +124,6 @@ def _renamed(log: Log, head: Head, new: Settings) -> Iterator[Sequence[Row]]:
 
 def _with_identity(body: str, new: Settings) -> str:
     if body.startswith(_CONFIGURED) and isinstance(event := codec.decode(body), Configured):
-        settings = replace(event.settings, name=new.name, uid=new.uid, checkpoints=new.checkpoints)
-        return codec.encode(Configured(settings))
+        settings = replace(event.settings, uid=new.uid, checkpoints=new.checkpoints)
+        return codec.encode(Configured(settings.renamed(new.name)))
     return body

@@ -16,8 +16,8 @@ from typing import Any
 
 from forktune.core.errors import ForktuneError, ForktuneWarning, InvalidArgumentError
 from forktune.core.extras import needs_extra
-from forktune.runtime.crew import Gone
-from forktune.runtime.worker import Line, Setup, serve
+from forktune.executors.interface import Gone
+from forktune.workers.worker import Line, Setup, serve
 
 with needs_extra("ray", "executor='ray'"):
     import ray

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 from forktune.core.errors import ForktuneWarning, InvalidArgumentError
-from forktune.runtime.gpus import gpu_shares
-from forktune.runtime.inline import run_inline
-from forktune.runtime.objective import ExternalObjective, Objective
-from forktune.runtime.options import ExecutorName, RunOptions
-from forktune.runtime.run import Run
-from forktune.runtime.streams import Streams
+from forktune.executors.inline import run_inline
+from forktune.runs.options import ExecutorName, RunOptions
+from forktune.runs.run import Run
+from forktune.workers.gpus import gpu_shares
+from forktune.workers.objective import ExternalObjective, Objective
+from forktune.workers.streams import Streams
 
 if TYPE_CHECKING:
-    from forktune.runtime.crew import Crew
+    from forktune.executors.interface import Crew
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class Executor:
                     "GPUs. Use executor='process'."
                 )
             return cls(name, objective)
-        from forktune.runtime.packing import pack
+        from forktune.workers.packing import pack
 
         if name == "process":
             return cls(name, objective, pack(objective), _gpus_for(options))
-        from forktune.runtime.ray_crew import require_cluster
+        from forktune.executors.ray import require_cluster
 
         require_cluster()
         return cls(name, objective, pack(objective))
@@ -59,22 +59,22 @@ class Executor:
         if self.inline:
             run_inline(run, self.objective)
         elif not run.is_over():  # Starting a worker can take as long as importing PyTorch.
-            from forktune.runtime.pool import Pool
+            from forktune.executors.pool import Pool
 
             grace = self.objective.grace if isinstance(self.objective, ExternalObjective) else 0
             Pool(run, self._crew(run, streams), grace).work()
 
     def _crew(self, run: Run, streams: Streams) -> "Crew[Any]":
-        from forktune.runtime.worker import Setup
+        from forktune.workers.worker import Setup
 
         options, store = run.options, run.driver.store
         if self.name == "ray":
-            from forktune.runtime.ray_crew import RayCrew
+            from forktune.executors.ray import RayCrew
 
             setup = Setup(self.packed, store.for_other_machines(), sys.argv)
             cpus, gpus = options.cpus_per_trial or 1, options.gpus_per_trial or 0
             return RayCrew(setup, options.workers, cpus, gpus)
-        from forktune.runtime.process import ProcessCrew
+        from forktune.executors.process import ProcessCrew
 
         size = min(options.workers, len(self.gpus)) or options.workers
         setup = Setup(self.packed, store, sys.argv)

@@ -6,7 +6,7 @@ from forktune.core.requests import Release
 from forktune.storage.log import Log
 
 
-def reap(turn: Turn, log: Log, spare: str | None) -> None:
+def release_expired(turn: Turn, log: Log, spare: str | None) -> None:
     leases = {lease.owner: lease for lease in log.leases() if lease.owner != spare}
     lapses: dict[str, str] = {}
     if leases:

@@ -17,9 +17,9 @@ from typing import Any
 
 from forktune.core.errors import ForktuneError
 from forktune.core.requests import Request
-from forktune.runtime.interrupts import Handler
-from forktune.runtime.objective import Ending, run_objective
 from forktune.storage.checkpoints import CheckpointStore
+from forktune.workers.objective import Ending, run_objective
+from forktune.workers.signals import Handler
 
 _SECONDS_FOR_THE_DRIVER_TO_SAY = 3.0
 

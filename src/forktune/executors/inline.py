@@ -3,8 +3,8 @@
 import time
 
 from forktune.core.requests import Assignment, Done
-from forktune.runtime.objective import Objective, run_objective
-from forktune.runtime.run import POLL_SECONDS, Run
+from forktune.runs.run import POLL_SECONDS, Run
+from forktune.workers.objective import Objective, run_objective
 
 
 def run_inline(run: Run, objective: Objective) -> None:

@@ -8,10 +8,10 @@ from typing import Any
 from forktune.core.errors import ForktuneError, InvalidArgumentError, StaleAttemptError
 from forktune.core.records import AttemptId
 from forktune.core.requests import Assignment, Done, Fail, Release
-from forktune.runtime.crew import Crew, Gone, Worker
-from forktune.runtime.packing import HOW_TO_SEND
-from forktune.runtime.run import POLL_SECONDS, Run
-from forktune.runtime.worker import Booted, CtrlC, Free, LoadFailed, Notice
+from forktune.executors.interface import Crew, Gone, Worker
+from forktune.runs.run import POLL_SECONDS, Run
+from forktune.workers.packing import HOW_TO_SEND
+from forktune.workers.worker import Booted, CtrlC, Free, LoadFailed, Notice
 
 _EXIT_SECONDS = 3.0
 _FAILED_STARTS = 3

@@ -15,9 +15,9 @@ from forktune.core.requests import Configure
 from forktune.core.sampler import Sampler
 from forktune.core.scheduler import Scheduler
 from forktune.core.settings import Settings
-from forktune.runtime.driver import Driver
-from forktune.runtime.mirror import AlteredError
-from forktune.runtime.plugins import PluginFinder
+from forktune.driver.cached_view import AlteredError
+from forktune.driver.driver import Driver
+from forktune.driver.plugins import PluginFinder
 from forktune.storage import MEMORY, open_log, study_names
 from forktune.storage.places import checked_place, store_for
 from forktune.storage.scratch import remove_with

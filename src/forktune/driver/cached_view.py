@@ -8,7 +8,7 @@ from forktune.core.errors import StorageError
 from forktune.core.events import Event
 from forktune.core.fold import apply
 from forktune.core.view import StudyView
-from forktune.runtime.collector import without_collections
+from forktune.driver.garbage_collection import without_collections
 from forktune.storage.log import Head, Log, Row
 from forktune.storage.outages import Outage
 
@@ -21,7 +21,7 @@ class AlteredError(StorageError):
     """Every event is there and can be folded, but they are not the ones that were written."""
 
 
-class Mirror:
+class CachedView:
     """One thread at a time."""
 
     def __init__(self, log: Log) -> None:

@@ -1,18 +1,34 @@
 """Report and tell for an attempt that is named by numbers, as another process must name it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from forktune.core import checks
 from forktune.core.decisions import AnyDecision
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.events import Checkpoint
 from forktune.core.records import AttemptId
-from forktune.core.requests import Finish, Report
+from forktune.core.requests import Finish, Report, Request
 from forktune.core.results import numbered, replica_of
 from forktune.core.settings import Limits
-from forktune.runtime.asked import AskedLink
-from forktune.runtime.driver import Driver
-from forktune.runtime.objective import failure
+from forktune.driver.driver import Driver
+from forktune.storage.leases import Lease
+from forktune.workers.objective import failure
+
+
+@dataclass(frozen=True)
+class AskedLink:
+    """Asked work has no process to watch, so each of its requests renews its lease."""
+
+    driver: Driver
+    limits: Limits
+    lease: Lease | None
+
+    def send(self, request: Request) -> Any:
+        return self.driver.submit(request, self.limits, self.lease)
+
+    def warn(self, topic: str, message: str) -> None:
+        self.driver.warn(topic, message)
 
 
 @dataclass(frozen=True)

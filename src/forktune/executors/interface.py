@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from forktune.runtime.worker import Setup
+from forktune.workers.worker import Setup
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Where objectives run: inline, in processes or on Ray. One executor a file."""

@@ -1,0 +1,1 @@
+"""The work behind `Study`'s methods, one operation a file."""

@@ -1,0 +1,31 @@
+"""Checking the limits of a run or an ask against the study's scheduler and sampler."""
+
+from forktune.core.engine.setup import require_an_end, settle_limits
+from forktune.core.errors import InvalidArgumentError
+from forktune.core.scheduler import PopulationReportMode, Scheduler
+from forktune.core.settings import Limits
+from forktune.driver.driver import Driver
+from forktune.runs.options import RunOptions
+
+
+def limits_for_running(driver: Driver, options: RunOptions) -> Limits:
+    scheduler, limits = _settled(driver, options.trials, options.budget, options.max_forks)
+    finite = driver.plugins.sampler(driver.settings.sampler).finite
+    require_an_end(scheduler, limits, ends_otherwise=finite or options.timeout is not None)
+    return limits
+
+
+def limits_for_asking(driver: Driver, trials: object, budget: object, max_forks: object) -> Limits:
+    scheduler, limits = _settled(driver, trials, budget, max_forks)
+    if scheduler.population_report_mode() is PopulationReportMode.SYNCHRONOUS and not trials:
+        raise InvalidArgumentError("A synchronous population needs trials=, its size.")
+    return limits
+
+
+def _settled(
+    driver: Driver, trials: object, budget: object, max_forks: object
+) -> tuple[Scheduler, Limits]:
+    settings = driver.settings
+    scheduler = driver.plugins.scheduler(settings.scheduler)
+    driver.plugins.sampler(settings.sampler)  # A missing one is refused before any trial starts.
+    return scheduler, settle_limits(scheduler, settings.horizon, trials, budget, max_forks)

@@ -1,0 +1,34 @@
+"""`Study.run`: check the run, choose its executor, and work until a limit is met."""
+
+from forktune.core import checks
+from forktune.driver.driver import Driver
+from forktune.executors.choice import Executor
+from forktune.operations.limits import limits_for_running
+from forktune.runs.options import RunOptions
+from forktune.runs.run import Run
+from forktune.runs.summary import RunSummary
+from forktune.ui.progress import progress_display
+from forktune.workers.objective import Objective
+from forktune.workers.signals import orderly_exit
+
+
+def run_study(driver: Driver, objective: Objective, options: RunOptions) -> RunSummary:
+    run, executor = prepare_run(driver, objective, options)
+    with (
+        orderly_exit(run.preempt, options.preemption_grace),
+        progress_display(run, shown=bool(options.progress)) as display,
+    ):
+        with run.holding_lease():
+            executor.work(run, display.streams)
+        display.summary = summary = run.summary()
+    return summary
+
+
+def prepare_run(driver: Driver, objective: Objective, options: RunOptions) -> tuple[Run, Executor]:
+    """Check a run against the study. Nothing is written or started yet."""
+    if not callable(objective):
+        raise checks.refuse("The objective", "a function that takes a trial", objective)
+    limits = limits_for_running(driver, options)
+    executor = Executor.choose(objective, options)
+    run = Run(driver, limits, options, inline=executor.inline, external=executor.external)
+    return run, executor

@@ -1,1 +1,0 @@
-"""Where the engine meets the world: the driver, runs, and workers."""

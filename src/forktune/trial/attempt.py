@@ -1,0 +1,201 @@
+"""The worker's side of one attempt: it sends requests to the driver, and saves when told to."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol, cast
+
+import msgspec
+
+from forktune.core import checks
+from forktune.core.checks import Scalar
+from forktune.core.decisions import AnyDecision, ShrinkPerturb
+from forktune.core.errors import (
+    ForktuneError,
+    InvalidArgumentError,
+    MissingExtraError,
+    StorageError,
+)
+from forktune.core.events import Checkpoint
+from forktune.core.requests import (
+    Assignment,
+    Finish,
+    GiveUp,
+    Report,
+    Request,
+    SaveFirst,
+    Suggest,
+)
+from forktune.core.space import Space
+from forktune.storage.checkpoints import CheckpointStore
+from forktune.storage.saver import Saver
+
+SECONDS_BETWEEN_SAVES = 60.0
+
+
+class Link(Protocol):
+    """How an attempt reaches its driver."""
+
+    def send(self, request: Request) -> Any: ...
+
+    def warn(self, topic: str, message: str) -> None: ...
+
+
+class Unwind(BaseException):
+    """Leaves the objective, past its `except Exception`. With an `error`, it is not a decision."""
+
+    def __init__(self, error: ForktuneError | None = None) -> None:
+        super().__init__(error or "forktune stopped this trial; let this exception pass")
+        self.error = error
+
+
+class RunningAttempt:
+    """The state behind a `Trial`. An `asked` one is driven by the user's own loop."""
+
+    def __init__(
+        self, assignment: Assignment, link: Link, store: CheckpointStore, *, asked: bool
+    ) -> None:
+        self.id = assignment.attempt
+        self.assignment = assignment
+        self.link = link
+        self.saver = Saver(store, assignment.attempt)
+        self.asked = asked
+        self.params = dict(assignment.params)
+        self.stopped = False
+        self.has_reported = False
+        # Which of "params", "checkpoint" and "restart_mode" the objective has looked at.
+        self.has_read: set[str] = set()
+        self._spaces: dict[str, Space] = {}
+        # The last report's state, if it was not saved then. It is if the objective returns.
+        self._unsaved: object = None
+        self._saved_at = time.monotonic()
+
+    def suggest(self, name: str, space: Space) -> Scalar:
+        if name not in self._spaces:
+            self.params[name] = self.send(Suggest(self.id, name, space))
+            self._spaces[name] = space
+        elif space != self._spaces[name]:
+            raise InvalidArgumentError(
+                f"Parameter {name!r} is declared twice in one trial, as {self._spaces[name]} and "
+                f"as {space}. Give each its own name."
+            )
+        return self.params[name]
+
+    def suggest_all(self, spaces: Mapping[str, Space]) -> dict[str, Scalar]:
+        """Suggest each of `spaces`, and return all of the trial's parameters."""
+        for name, space in spaces.items():
+            self.suggest(name, space)
+        self.has_read.add("params")
+        return dict(self.params)
+
+    def report(self, request: Report, state: object) -> AnyDecision:
+        """Send the report, with `state` saved first if the driver asks or a save is overdue."""
+        if not self.has_reported:
+            self._warn_if_start_ignored()
+        saver = self.saver
+        overdue = time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES
+        if state is not None and (overdue or saver.pending) and not self.stopped:
+            reply = self.send(self._with_checkpoint(request, state))
+        else:
+            reply = self.send(self._with_checkpoint(request) if saver.pending else request)
+            if type(reply) is SaveFirst:
+                reply = self.send(self._with_checkpoint(request, state))
+        self._unsaved = None if saver.pending or reply.stops else state
+        saver.pending, self.stopped, self.has_reported = None, reply.stops, True
+        return cast(AnyDecision, reply)
+
+    def give_up(self, reason: str) -> None:
+        self.send(GiveUp(self.id, reason))
+        self.stopped = True
+
+    def finish(self, value: object) -> Finish:
+        """Return the request that ends this attempt with what the objective returned."""
+        if self.stopped:
+            return Finish(self.id)
+        objectives = self.assignment.objectives
+        values = None if value is None else checks.objective_values(value, objectives)
+        unused = self.assignment.undeclared - self._spaces.keys()
+        if unused and "params" not in self.has_read:
+            names, number = ", ".join(map(repr, sorted(unused))), self.assignment.number
+            self.link.warn(
+                f"unused {names}",
+                f"Trial {number} never asked for the enqueued {names}. Check the spelling.",
+            )
+        pending, state, self._unsaved = self.saver.pending, self._unsaved, None
+        return Finish(
+            self.id, values, self._save(None if pending and not pending.managed else state)
+        )
+
+    def record_checkpoint(self, ref: str) -> None:
+        store, pending = self.saver.store, self.saver.pending
+        if not ref.startswith(str(store.root)):
+            self.saver.bind(Checkpoint(ref))
+        elif not (pending and pending.managed and ref == str(store.folder(pending.ref))):
+            raise InvalidArgumentError(
+                f"{ref} is in a folder that forktune manages and will delete. Drop this call: "
+                "trial.checkpoint_dir() records its own folder."
+            )
+
+    @contextmanager
+    def new_checkpoint_folder(self) -> Iterator[Path]:
+        with self.storage_errors_unwind(), self.saver.filling(self.saver.new_folder()) as folder:
+            yield folder
+
+    def load_state(self, checkpoint: Checkpoint) -> Any:
+        with self.storage_errors_unwind():
+            return self.saver.read_state(checkpoint)
+
+    def local_path(self, checkpoint: Checkpoint | None) -> str | None:
+        self.has_read.add("checkpoint")
+        with self.storage_errors_unwind():
+            return self.saver.local_path(checkpoint) if checkpoint else None
+
+    def send(self, request: Request) -> Any:
+        try:
+            return self.link.send(request)
+        except ForktuneError as error:
+            raise self._as_seen_by_objective(error) from error.__cause__
+
+    @contextmanager
+    def storage_errors_unwind(self) -> Iterator[None]:
+        try:
+            yield
+        except (StorageError, MissingExtraError) as error:
+            raise self._as_seen_by_objective(error) from error.__cause__
+
+    def _with_checkpoint(self, request: Report, state: object = None) -> Report:
+        return msgspec.structs.replace(request, checkpoint=self._save(state))
+
+    def _save(self, state: object) -> Checkpoint | None:
+        """Store what is bound to the next report, with `state` if there is one, and return it."""
+        saver = self.saver
+        if state is None and not (saver.pending and saver.pending.managed):
+            return saver.pending
+        with self.storage_errors_unwind():
+            if state is None:
+                return saver.sealed()
+            saver.add_state(state)
+            checkpoint = saver.sealed()
+        self._saved_at = time.monotonic()
+        return checkpoint
+
+    def _warn_if_start_ignored(self) -> None:
+        start = self.assignment
+        if isinstance(start.restart_mode, ShrinkPerturb) and "restart_mode" not in self.has_read:
+            self.link.warn(
+                "restart_mode",
+                "The scheduler asked for a ShrinkPerturb restart, but the objective never read "
+                "trial.restart_mode. Once loaded, set weights = shrink*weights + noise*fresh.",
+            )
+        if start.checkpoint and start.checkpoint.managed and "checkpoint" not in self.has_read:
+            self.link.warn(
+                "not loaded",
+                f"Trial {start.number} carries on from step {start.start_step}, but the objective "
+                "never loaded its checkpoint. Call trial.load_state(), or read trial.checkpoint.",
+            )
+
+    def _as_seen_by_objective(self, error: ForktuneError) -> BaseException:
+        """Wrap a fault that is not the objective's, so that it cannot fail the trial."""
+        own_fault = isinstance(error, InvalidArgumentError)
+        return error if own_fault or self.asked else Unwind(error)

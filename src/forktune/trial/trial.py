@@ -1,0 +1,207 @@
+"""`Trial`: what an objective holds."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar, cast, overload
+
+from forktune.core import checks
+from forktune.core.checks import Scalar
+from forktune.core.decisions import AnyDecision, RestartMode
+from forktune.core.errors import InvalidArgumentError
+from forktune.core.requests import Report, SetAttr
+from forktune.core.space import Bool, Categorical, Float, Int, Space
+from forktune.trial.attempt import RunningAttempt, Unwind
+
+T = TypeVar("T")
+Choice = TypeVar("Choice", bound=Scalar)
+
+
+class Trial:
+    """One attempt at one trial. `Study.run` and `Study.ask` make these."""
+
+    def __init__(self, attempt: RunningAttempt) -> None:
+        self._attempt = attempt
+        self._assignment = attempt.assignment
+
+    def __repr__(self) -> str:
+        params = self._attempt.params
+        return f"Trial(number={self.number}, params={params}, start_step={self.start_step})"
+
+    @property
+    def number(self) -> int:
+        return self._assignment.number
+
+    @property
+    def replicate(self) -> int:
+        return self._assignment.attempt.replicate
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The parameters so far: suggested, enqueued or inherited."""
+        self._attempt.has_read.add("params")
+        return dict(self._attempt.params)
+
+    @property
+    def seed(self) -> int:
+        """A seed for training. It depends on the replicate alone, so that trials compare fairly."""
+        return self._assignment.seed
+
+    @property
+    def horizon(self) -> int | None:
+        return self._assignment.horizon
+
+    @property
+    def directions(self) -> tuple[str, ...]:
+        return self._assignment.directions
+
+    @property
+    def start_step(self) -> int:
+        """The steps that `checkpoint` has already been trained for."""
+        return self._assignment.start_step
+
+    @property
+    def checkpoint(self) -> str | None:
+        """Where to start: its own latest checkpoint, else the donor's, else None.
+
+        A managed one is a path on this machine, downloaded if need be.
+        """
+        return self._attempt.local_path(self._assignment.checkpoint)
+
+    @property
+    def parent_checkpoint(self) -> str | None:
+        """The donor's checkpoint, for as long as it exists."""
+        return self._attempt.local_path(self._assignment.parent_checkpoint)
+
+    @property
+    def restart_mode(self) -> RestartMode | None:
+        """How to treat the donor's weights. None once the trial has a checkpoint of its own."""
+        self._attempt.has_read.add("restart_mode")
+        return self._assignment.restart_mode
+
+    def suggest_float(
+        self,
+        name: str,
+        low: float,
+        high: float,
+        *,
+        step: float | None = None,
+        log: bool = False,
+        frozen: bool = False,
+    ) -> float:
+        """A number in [low, high]. A fork never changes a `frozen` one."""
+        return cast(float, self._suggest(name, Float, low, high, step, log, frozen))
+
+    def suggest_int(
+        self,
+        name: str,
+        low: int,
+        high: int,
+        *,
+        step: int = 1,
+        log: bool = False,
+        frozen: bool = False,
+    ) -> int:
+        """An integer in [low, high]. Make it `frozen` if it sets the model's shape."""
+        return cast(int, self._suggest(name, Int, low, high, step, log, frozen))
+
+    def suggest_categorical(
+        self, name: str, choices: Sequence[Choice], *, frozen: bool = True
+    ) -> Choice:
+        """One of `choices`. A fork never changes it, whatever `frozen` says."""
+        return cast(Choice, self._suggest(name, Categorical, choices))
+
+    def suggest_bool(self, name: str, *, frozen: bool = True) -> bool:
+        """False or True. A fork never changes it, whatever `frozen` says."""
+        return cast(bool, self._suggest(name, Bool))
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Store a JSON value with the trial."""
+        name = checks.label("An attribute's name", name)
+        value = checks.plain(f"Attribute {name!r}", value)
+        self._attempt.send(SetAttr(self._assignment.attempt, name, value))
+
+    def steps(self, stop: int | None = None, *, every: int = 1) -> Iterator[int]:
+        """The steps still to train: `start_step + every` and so on, with `stop` always last."""
+        if stop is None and self.horizon is None:
+            raise InvalidArgumentError(
+                "trial.steps() needs an end. Pass stop=, or give the study a horizon."
+            )
+        last = checks.whole("stop", self.horizon if stop is None else stop, minimum=1)
+        every = checks.whole("every", every, minimum=1)
+        return (min(step + every, last) for step in range(self.start_step, last, every))
+
+    def report(
+        self,
+        value: float | Sequence[float],
+        step: int,
+        *,
+        state: object = None,
+        metrics: Mapping[str, float] | None = None,
+        unwind: bool = True,
+    ) -> AnyDecision:
+        """Record the score at `step`, and leave the objective if the trial is told to stop.
+
+        `state` is pickled only when it may be needed. `metrics` are stored, never ranked. With
+        `unwind=False`, and on asked trials, check the returned decision's `stops` instead.
+        """
+        request = Report(
+            self._assignment.attempt,
+            checks.whole("step", step, minimum=0),
+            checks.objective_values(value, self._assignment.objectives),
+            None if metrics is None else checks.metrics(metrics),
+            None,
+            state is not None,
+        )
+        decision = self._attempt.report(request, state)
+        if decision.stops and unwind and not self._attempt.asked:
+            raise Unwind
+        return decision
+
+    def prune(self, reason: str = "The objective pruned it.") -> None:
+        """End the trial as pruned, on its last report, and leave the objective.
+
+        An asked trial is ended, and the call returns.
+        """
+        self._attempt.give_up(checks.label("reason", reason))
+        if not self._attempt.asked:
+            raise Unwind
+
+    def record_checkpoint(self, ref: str) -> None:
+        """Bind a reference of your own to the next report. forktune never touches what it names."""
+        ref = checks.label("A checkpoint reference", str(ref) if isinstance(ref, Path) else ref)
+        self._attempt.record_checkpoint(ref)
+
+    @contextmanager
+    def checkpoint_dir(self) -> Iterator[Path]:
+        """A new folder to save files in. If the block succeeds, it is bound to the next report."""
+        with self._attempt.new_checkpoint_folder() as folder:
+            yield folder
+
+    @overload
+    def load_state(self, init: Callable[[], T]) -> T: ...
+
+    @overload
+    def load_state(self, init: None = None) -> Any: ...
+
+    def load_state(self, init: Callable[[], Any] | None = None) -> Any:
+        """The `state=` that `checkpoint` holds. With no checkpoint, `init()`, or None."""
+        if init is not None and not callable(init):
+            raise checks.refuse("init", "a function that makes the first state", init)
+        self._attempt.has_read.add("checkpoint")
+        if checkpoint := self._assignment.checkpoint:
+            return self._attempt.load_state(checkpoint)
+        return None if init is None else init()
+
+    def _suggest(self, name: str, kind: Callable[..., Space], *arguments: Any) -> Scalar:
+        name = checks.key_name("A parameter's name", name)
+        try:
+            space = kind(*arguments)
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"Parameter {name!r}: {error}") from None
+        return self._attempt.suggest(name, space)
+
+
+def attempt_of(trial: Trial) -> RunningAttempt:
+    """Return the attempt behind a trial. This is the package's one way past `Trial`'s surface."""
+    return trial._attempt

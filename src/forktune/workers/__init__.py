@@ -1,0 +1,1 @@
+"""Running an objective, in the caller's process or in a worker process."""
