@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from random import Random
 
 import pytest
-from forktune.runtime.plugins import PluginFinder
 
 import forktune as ft
 from forktune.analysis.verify import verify
@@ -16,6 +15,7 @@ from forktune.core.engine.params import with_draw
 from forktune.core.fold import apply
 from forktune.core.settings import Limits, Settings
 from forktune.core.view import StudyView
+from forktune.driver.plugins import PluginFinder
 from forktune.schedulers import FanReportMode, Resume, Stop
 
 HORIZON, INTERVAL = 12, 3

@@ -18,7 +18,7 @@ def objective(trial):
 
 @pytest.fixture(autouse=True)
 def _often(monkeypatch):
-    monkeypatch.setattr("forktune.runtime.mirror.FEWEST_EVENTS_BETWEEN_SNAPSHOTS", 20)
+    monkeypatch.setattr("forktune.driver.cached_view.FEWEST_EVENTS_BETWEEN_SNAPSHOTS", 20)
 
 
 @pytest.fixture

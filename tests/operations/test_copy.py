@@ -56,7 +56,7 @@ def test_what_cannot_be_copied_is_refused_and_leaves_nothing(postgres):
 
 
 def test_an_edit_behind_a_snapshot_is_not_copied_under_a_new_checksum(monkeypatch, postgres):
-    monkeypatch.setattr("forktune.runtime.mirror.FEWEST_EVENTS_BETWEEN_SNAPSHOTS", 5)
+    monkeypatch.setattr("forktune.driver.cached_view.FEWEST_EVENTS_BETWEEN_SNAPSHOTS", 5)
     half_done()
     execute("forktune.db", "UPDATE forktune_events SET body = body || ' ' WHERE position = 1")
     assert "altered" in command("copy", "forktune.db", postgres, "--checkpoints", "new").stderr

@@ -1,9 +1,9 @@
 import time
 
 import pytest
-from forktune.runtime.listeners import STOP
 
 import forktune as ft
+from forktune import STOP
 
 from support import children, climb, memory_study, random_study, run, states, story
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from forktune.runtime.listeners import STOP
 
 import forktune as ft
+from forktune import STOP
 
 from support import ROOT, alive, memory_study, run, states, succeeded, wait_until
 

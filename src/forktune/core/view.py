@@ -136,8 +136,8 @@ class StudyView:
     def ranking(self, level: int, objective_index: int = 0) -> Ranking:
         """Every trial that trained up to step `level`, on its first report at or past it.
 
-        Trials that do not count are left out, as are children that started at or past `level`. The ranking
-        is built when first asked for, and kept up to date from then on.
+        Trials that do not count are left out, as are children that started at or past `level`.
+        The ranking is built when first asked for, and kept up to date from then on.
         """
         if level not in self._rankings:
             insort(self._levels, level)

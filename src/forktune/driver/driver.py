@@ -3,6 +3,7 @@
 import threading
 import time
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -13,30 +14,24 @@ from forktune.core.engine import Turn
 from forktune.core.engine.params import with_draw
 from forktune.core.errors import ForktuneError, ForktuneWarning, StorageError
 from forktune.core.events import Event
-from forktune.core.requests import Assignment, Claim, Done, Forget, Request, Suggest, Sweep, Wait
+from forktune.core.requests import Assignment, Claim, Done, Request, Suggest, Wait
 from forktune.core.settings import NO_LIMITS, Limits, Settings
 from forktune.core.view import StudyView
-from forktune.driver import expired_leases, fork_safety, orphaned_checkpoints
+from forktune.driver import expired_leases, fork_safety
 from forktune.driver.cached_view import BATCH, CachedView, decoded, read_events, require_unaltered
+from forktune.driver.checkpoint_upkeep import CheckpointUpkeep, MissingCheckpoint
 from forktune.driver.plugins import PluginFinder
 from forktune.storage import outages
-from forktune.storage.checkpoints import CheckpointStore, folder_of
+from forktune.storage.checkpoints import CheckpointStore
 from forktune.storage.leases import DEFAULT_LEASE, Lease
 from forktune.storage.log import Head, Log, Row
 from forktune.storage.places import store_for
 
 T = TypeVar("T")
 
-# A sweep looks at every managed checkpoint, so with many it waits for a share of them to change.
-_CHECKPOINTS_PER_CHANGE = 16
-
 # Is shown each turn once it is committed.
 Hear: TypeAlias = Callable[[Turn], None]
 Work: TypeAlias = Callable[[Turn], Any]
-
-
-class _MissingCheckpoint(Exception):
-    """Undoes a request that would have started work from a folder that is not there."""
 
 
 class _Try:
@@ -54,6 +49,8 @@ class Driver:
     def __init__(self, log: Log, plugins: PluginFinder) -> None:
         self.log = log
         self.plugins = plugins
+        # Not the driver itself: a cycle would keep its database open until the next collection.
+        self.checkpoints = CheckpointUpkeep(weakref.proxy(self))
         # How long it may hold the study's lock in silence, and wait for a storage that is down.
         self.hold: float = DEFAULT_LEASE
         self.patience: float | None = None
@@ -62,7 +59,6 @@ class Driver:
         # Separate, so that a slow sampler, which holds the view, does not hold up a lease.
         self._log_lock = fork_safety.lock_for(log)
         self._store: tuple[Settings, CheckpointStore] | None = None
-        self._changes_since_sweep = 0
         self._warned: set[str] = set()
 
     @property
@@ -177,24 +173,6 @@ class Driver:
                 self.transact(lambda turn: expired_leases.resign(turn, self.log, owner, reason))[1]
             )
 
-    def sweep(self, *, keep_donors: bool = True) -> int:
-        """Delete the managed checkpoints that nothing needs, and say how many."""
-        with self._view_lock:
-            self._changes_since_sweep = 0
-            # Durable, or a power cut could take the log back to a checkpoint that was deleted.
-            refs, _ = self.transact(
-                lambda turn: engine.handle(turn, Sweep(keep_donors)), durable=True
-            )
-        # A program may still be using its files, so those wait for `delete_orphans`.
-        self.store.delete(ref for ref in refs if ref == folder_of(ref))
-        return len(refs)
-
-    def delete_orphans(self) -> None:
-        stored = outages.patiently(self.store.contents, self.patience)
-        with self.reading() as view:
-            refs = orphaned_checkpoints.find(view, stored)
-        self.store.delete(refs)
-
     def lease_of(self, owner: str | None) -> Lease | None:
         leases = self._use_log(self.log.leases)
         return next((lease for lease in leases if lease.owner == owner), None)
@@ -235,16 +213,11 @@ class Driver:
             try:
                 reply, turn = self.transact(work, limits)
                 break
-            except _MissingCheckpoint:
-                self._forget_missing()
+            except MissingCheckpoint:
+                self.checkpoints.record_missing()
         if hear:
             hear(turn)
-        if managed := len(turn.view.managed):
-            self._changes_since_sweep += any(
-                map(orphaned_checkpoints.may_free_a_checkpoint, turn.events)
-            )
-            if self._changes_since_sweep * _CHECKPOINTS_PER_CHANGE >= managed:
-                self.sweep()
+        self.checkpoints.sweep_if_due(turn)
         if self._cache.snapshot_may_be_due():
             self.snapshot_if_due()
         for topic, message in turn.notices.items():
@@ -258,7 +231,7 @@ class Driver:
         progress, hold, wait = _Try(), self.hold, None
         while True:
             try:
-                with self._log_lock:
+                with self._view_lock, self._log_lock:
                     return self._try(work, limits, durable, hold, progress)
             except outages.Outage as outage:
                 # A slow scheduler may be why the lock was taken away.
@@ -285,7 +258,7 @@ class Driver:
             outcome = (work(turn), turn)
             head = cache.head
             if turn.events:
-                self._require_checkpoints(turn.events)
+                self.checkpoints.require_present(turn.events)
                 rows = [(now, codec.encode(event)) for event in turn.events]
                 progress.start, progress.rows, progress.outcome = head.length, rows, outcome
                 log.append(rows, head := head.after(rows))
@@ -301,22 +274,3 @@ class Driver:
 
     def _was_stored(self, start: int, rows: list[Row]) -> bool:
         return self.log.read(start, start + len(rows)) == rows
-
-    def _require_checkpoints(self, events: list[Event]) -> None:
-        if (refs := orphaned_checkpoints.needed_to_start(events)) and not all(
-            map(self.store.exists, refs)
-        ):
-            raise _MissingCheckpoint
-
-    def _forget_missing(self) -> None:
-        def forget(turn: Turn) -> None:
-            self.store.require_reachable()
-            missing = tuple(ref for ref in turn.view.managed if not self.store.exists(ref))
-            engine.handle(turn, Forget(missing))
-
-        self.transact(forget)
-        self.warn(
-            "missing checkpoints",
-            f"Checkpoints are missing from {self.store.place}. Their donors are skipped, and their "
-            "trials train again from an earlier step. Keep that folder with the database.",
-        )

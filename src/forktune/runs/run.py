@@ -25,6 +25,7 @@ from forktune.core.requests import (
     Refund,
     Release,
     Request,
+    Sweep,
     Wait,
 )
 from forktune.core.settings import Limits
@@ -88,9 +89,9 @@ class Run:
         self.driver.hold = self._lease.seconds
         try:
             heart.start()
-            self.driver.delete_orphans()
+            self.driver.checkpoints.delete_orphans()
             yield
-            self.driver.sweep()
+            self.driver.checkpoints.sweep(Sweep())
         except BaseException:
             # If the storage is what failed, that error is the one to show.
             self.driver.patience = _SECONDS_TO_LEAVE
@@ -153,7 +154,7 @@ class Run:
             return
         # A worker may have died in the middle of a save, and a program leaves its whole folder.
         if isinstance(ending, Release) or self._external:
-            self.driver.delete_orphans()
+            self.driver.checkpoints.delete_orphans()
         if isinstance(ending, Release):
             return
         number = attempt.trial
@@ -267,6 +268,6 @@ class Run:
         if heart.is_alive():
             heart.join()
         self.driver.resign(self._lease.owner, "Its run was interrupted.", self._hear)
-        self.driver.delete_orphans()
+        self.driver.checkpoints.delete_orphans()
         self.driver.snapshot_if_due(leaving=True)
         self.driver.flush()
