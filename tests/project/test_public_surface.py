@@ -23,7 +23,7 @@ PINNED = ROOT / "tests/fixtures/public-surface.txt"
 # Users are handed these, and never make one.
 HANDED_OUT = {"Trial", "FrozenTrial", "RunSummary", "Replay", "Validation", "Event", "Simulation"}
 # The engine uses more of these than the manual offers.
-PARTLY_PUBLIC = {"StudyView", "TrialView"}
+PARTLY_PUBLIC = {"StudyView", "TrialView", "Settings", "Limits", "Curve"}
 
 
 def is_ours(thing):

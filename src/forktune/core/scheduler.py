@@ -3,38 +3,30 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
+from inspect import getattr_static
+from typing import TYPE_CHECKING, Any
 
+from forktune.core.capabilities import Capabilities, Declaration, DeclaredFlag, declared_by
+from forktune.core.capabilities import FanReportMode as FanReportMode
+from forktune.core.capabilities import PopulationReportMode as PopulationReportMode
+from forktune.core.capabilities import ScriptedSchedulerCapability as ScriptedSchedulerCapability
 from forktune.core.decisions import Command, Decision
 from forktune.core.errors import SchedulerError
 from forktune.core.plugin import Plugin
 from forktune.core.records import TrialView
 from forktune.core.results import FrozenTrial
 from forktune.core.sampler import Sampler
-from forktune.core.settings import SchedulerState
+from forktune.core.settings import Limits, SchedulerState
 from forktune.core.view import StudyView
 
-
-class FanReportMode(StrEnum):
-    """Whether a scheduler can judge a trial on one aggregate of several seeds."""
-
-    UNSUPPORTED = "unsupported"
-    AGGREGATE = "aggregate"
-
-
-class PopulationReportMode(StrEnum):
-    """Whether paused trials stand at a barrier, to be decided together."""
-
-    UNSUPPORTED = "unsupported"
-    SYNCHRONOUS = "synchronous"
-
-
-class ScriptedSchedulerCapability(StrEnum):
-    """Whether a new process can make the scheduler again from the log alone."""
-
-    UNSUPPORTED = "unsupported"
-    STATELESS = "stateless"
-    STATEFUL = "stateful"
+_OLDER_NAMES = (
+    "forks",
+    "pauses",
+    "needs_trials",
+    "fan_report_mode",
+    "population_report_mode",
+    "scripted_capability",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +40,8 @@ class PopulationReport:
 
 @dataclass(frozen=True, slots=True)
 class PopulationDecision:
+    """The decision for one member at the barrier."""
+
     trial: int
     decision: Decision
 
@@ -59,14 +53,40 @@ class Scheduler(Plugin, ABC):
     study's lock, and one that raises undoes the request and ends the run.
 
     The defaults are safe rather than cheap: state is saved at every report and kept. A scheduler
-    that only prunes should set `forks = pauses = False`.
+    that only prunes should set `capabilities = Capabilities(forks=False, pauses=False)`.
     """
 
-    # None means that it might, so checkpoints are kept but `max_forks` is not demanded.
-    forks: bool | None = None
-    pauses: bool = True
-    # The objective that it ranks by.
+    _declaration = Declaration(Capabilities())
+
+    if TYPE_CHECKING:
+        capabilities: Capabilities
+        """What it may do and what it needs. Set it on the class or the instance, or make it a
+        property. Where a subclass overrides `forks`, `pauses`, `needs_trials`, `fan_report_mode`,
+        `population_report_mode` or `scripted_capability`, that is reflected here."""
+        forks: bool | None
+        """The same as `capabilities.forks`."""
+        pauses: bool
+        """The same as `capabilities.pauses`."""
+    else:
+        capabilities = _declaration
+        forks = DeclaredFlag("forks")
+        pauses = DeclaredFlag("pauses")
+
     objective_index: int = 0
+    """The objective that it ranks by."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        declaration = getattr_static(cls, "capabilities")
+        if isinstance(declaration, Capabilities):
+            # A whole new value also takes the place of the flags that a base class overrode.
+            for name in set(_OLDER_NAMES) - vars(cls).keys():
+                if getattr_static(cls, name) is not vars(Scheduler)[name]:
+                    setattr(cls, name, vars(Scheduler)[name])
+        if not isinstance(declaration, Declaration):
+            declaration = Declaration(declaration, getattr_static(cls, "_declaration"))
+            cls.capabilities = declaration  # type: ignore[assignment]
+        cls._declaration = declaration
 
     @abstractmethod
     def on_report(
@@ -74,16 +94,21 @@ class Scheduler(Plugin, ABC):
     ) -> Decision:
         """Judge a report that `study` already holds. Final and repeated reports never come."""
 
+    def before_report(
+        self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
+    ) -> None:
+        """Prepare for a report that `study` does not hold yet. In a fan it is one replicate's.
+
+        Slow work that goes through `study.computed` here runs outside the study's lock.
+        """
+
     def on_trial_end(self, study: StudyView, trial: FrozenTrial) -> Iterable[Command]:
-        """Called once for each trial that is complete, pruned or failed."""
+        """Return commands to carry out, now that a trial is complete, pruned or failed."""
         return ()
 
     def resume_candidates(self, study: StudyView) -> Iterable[Command]:
-        """Work for a free worker, best first. Commands are carried out until one gives it some."""
+        """Return commands for a free worker, best first. They run until one gives it work."""
         return ()
-
-    def population_report_mode(self) -> PopulationReportMode:
-        return PopulationReportMode.UNSUPPORTED
 
     def on_population_report(
         self, study: StudyView, reports: Sequence[PopulationReport]
@@ -96,7 +121,7 @@ class Scheduler(Plugin, ABC):
         return True
 
     def next_decision_step(self, study: StudyView, trial: TrialView, after: int) -> int | None:
-        """The first step past `after` at which it may act, if any. A fan meets there."""
+        """Return the first step past `after` at which it may act, if any. A fan meets there."""
         return after + 1
 
     def needs_checkpoint(self, study: StudyView, trial: TrialView, step: int) -> bool:
@@ -108,28 +133,45 @@ class Scheduler(Plugin, ABC):
         return self.forks is not False
 
     def fork_points(self, horizon: int) -> int:
-        """How often one trial can be forked on its way. It sets the default of `max_forks`."""
+        """Return how often one trial can be forked. It sets the default of `max_forks`."""
         return horizon
 
-    def needs_trials(self) -> bool:
-        """Whether `run` must be told the size of the population."""
-        return False
+    def check_limits(self, limits: Limits) -> None:
+        """Raise `InvalidArgumentError` if it cannot work within a run's limits."""
+
+    def wants_new_trial(self, study: StudyView) -> bool:
+        """Whether a free worker should start a new trial, rather than wait for running ones."""
+        return True
+
+    def cautions_after(self, study: StudyView, trial: TrialView) -> Iterable[str]:
+        """Return warnings for the user, now that a trial has ended. Each text is shown once."""
+        return ()
 
     def default_sampler(self) -> Sampler | None:
-        """The sampler for a new study that names none."""
+        """Return the sampler for a new study that names none."""
         return None
 
-    def fan_report_mode(self) -> FanReportMode:
-        """A study with replicates is refused unless this is `AGGREGATE`."""
-        return FanReportMode.UNSUPPORTED
-
-    def scripted_capability(self) -> ScriptedSchedulerCapability:
-        return ScriptedSchedulerCapability.UNSUPPORTED
-
     def state(self) -> SchedulerState | None:
-        """Memory that the view does not hold. It is committed with each decision."""
+        """Return any memory that the view does not hold. It is stored with each decision."""
         return None
 
     def restore_state(self, state: SchedulerState) -> None:
-        """Take up what `state()` returned, in this process or another."""
+        """Restore the memory that `state()` returned, in this process or another."""
         raise SchedulerError(f"{type(self).__name__} cannot restore a state of {state.kind!r}.")
+
+    def needs_trials(self) -> bool:
+        """Return `capabilities.needs_trials`."""
+        return declared_by(self).needs_trials
+
+    def fan_report_mode(self) -> FanReportMode:
+        """Return `capabilities.fans` as a mode."""
+        return FanReportMode.AGGREGATE if declared_by(self).fans else FanReportMode.UNSUPPORTED
+
+    def population_report_mode(self) -> PopulationReportMode:
+        """Return `capabilities.synchronous` as a mode."""
+        modes = PopulationReportMode
+        return modes.SYNCHRONOUS if declared_by(self).synchronous else modes.UNSUPPORTED
+
+    def scripted_capability(self) -> ScriptedSchedulerCapability:
+        """Return `capabilities.scripted`."""
+        return declared_by(self).scripted

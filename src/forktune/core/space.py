@@ -128,8 +128,13 @@ class Int(_Range, frozen=True):
             raise InvalidArgumentError("a log range cannot have a step. Drop one of them.")
 
 
-class _Choice(_Space, frozen=True):
-    """One of a few values. They tend to set a model's shape, so a fork never changes them."""
+class _Choice(_Space, frozen=True, kw_only=True):
+    """One of a few values. They tend to set a model's shape, so they are frozen by default."""
+
+    frozen: bool = True
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "frozen", checks.flag("frozen", self.frozen))
 
     @property
     def options(self) -> tuple[Scalar, ...]:
@@ -137,7 +142,8 @@ class _Choice(_Space, frozen=True):
 
     @property
     def mutable(self) -> bool:
-        return False
+        """Whether a fork may change it."""
+        return not self.frozen
 
     def from_unit(self, unit: float) -> Scalar:
         return self.options[min(int(unit * len(self.options)), len(self.options) - 1)]
@@ -156,11 +162,15 @@ class _Choice(_Space, frozen=True):
 
 
 class Categorical(_Choice, frozen=True):
-    """One of `choices`, each None, a boolean, a number or a string."""
+    """One of `choices`, each None, a boolean, a number or a string.
+
+    A fork may change it only with `frozen=False`.
+    """
 
     choices: tuple[Scalar, ...]
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         given: object = self.choices
         # A set's order differs between processes, and with it every draw.
         if not isinstance(given, Iterable) or isinstance(given, str | bytes | set | frozenset):
@@ -180,7 +190,7 @@ class Categorical(_Choice, frozen=True):
 
 
 class Bool(_Choice, frozen=True):
-    """False or True."""
+    """False or True. A fork may change it only with `frozen=False`."""
 
     @property
     def options(self) -> tuple[Scalar, ...]:

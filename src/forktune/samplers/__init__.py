@@ -5,9 +5,9 @@ from forktune.samplers.auto import AutoSampler
 from forktune.samplers.dehb import DehbSampler
 from forktune.samplers.gp import GpSampler
 from forktune.samplers.grid import GridSampler
+from forktune.samplers.random_search import RandomSampler
 from forktune.samplers.sobol import SobolSampler
 from forktune.samplers.tpe import TpeSampler
-from forktune.samplers.uniform import RandomSampler
 
 __all__ = [
     "AutoSampler",
@@ -19,6 +19,20 @@ __all__ = [
     "SobolSampler",
     "TpeSampler",
 ]
+
+# By the name that the log stores.
+BUILT_IN: dict[str, type[Sampler]] = {
+    kind.stored_name: kind
+    for kind in (
+        AutoSampler,
+        DehbSampler,
+        GpSampler,
+        GridSampler,
+        RandomSampler,
+        SobolSampler,
+        TpeSampler,
+    )
+}
 
 
 def default_sampler() -> Sampler:

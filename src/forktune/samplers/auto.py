@@ -29,6 +29,9 @@ class AutoSampler(JointSampler):
     reported before the horizon, it is `GpSampler` for 100 trials, and then `TpeSampler`.
     """
 
+    stored_name = "AutoSampler"
+    revision = 1
+
     def _propose(
         self, study: StudyView, trial: TrialView, evidence: "Evidence", rng: "Generator"
     ) -> "Array":

@@ -31,6 +31,9 @@ class DehbSampler(JointSampler):
     parents, who are the best of the rung below. Draws are random until the lowest rung is full.
     """
 
+    stored_name = "DehbSampler"
+    revision = 1
+
     min_resource: int = 1
     reduction_factor: int = DEFAULT_REDUCTION_FACTOR
     mutation: float = 0.5
@@ -66,7 +69,7 @@ class DehbSampler(JointSampler):
 
         ladders = bracket_ladders(self.min_resource, self.reduction_factor, study.horizon)
         sizes = bracket_sizes(len(ladders), self.reduction_factor)
-        bracket = bracket_of(study.name, trial.number, len(ladders), self.reduction_factor)
+        bracket = bracket_of(study.original_name, trial.number, len(ladders), self.reduction_factor)
 
         def best(rung: int, size: int) -> list[int]:
             ranking = study.ranking(ladders[rung].min_resource, self.objective_index)

@@ -31,6 +31,9 @@ class GpSampler(JointSampler):
     3.0
     """
 
+    stored_name = "GpSampler"
+    revision = 1
+
     def _propose(
         self, study: StudyView, trial: TrialView, evidence: "Evidence", rng: "Generator"
     ) -> "Array":

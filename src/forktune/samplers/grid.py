@@ -42,6 +42,9 @@ class GridSampler(Sampler):
     [(0.1, 1), (0.1, 2), (0.01, 1), (0.01, 2)]
     """
 
+    stored_name = "GridSampler"
+    revision = 1
+
     finite = True
     grid: Mapping[str, Sequence[Scalar]]
 
@@ -108,7 +111,7 @@ class _Cells:
 
     def patch_of(self, trial: TrialView) -> _Patch | None:
         """The cells that need no other trial."""
-        if trial.refunded or trial.origin:
+        if trial.refunded or trial.parent is not None:
             return None
         if (cell := self.cell_of(trial.ticket)) is None:
             return self._whole_cell(trial.params)

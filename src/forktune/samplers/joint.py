@@ -11,7 +11,7 @@ from forktune.core.records import TrialView
 from forktune.core.space import Space
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.samplers.uniform import RandomSampler
+from forktune.samplers.random_search import RandomSampler
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -78,15 +78,15 @@ class JointSampler(RandomSampler):
         from forktune.samplers.models.history import History
 
         evidence = History.of(study).evidence(trial, spaces)
-        if len(evidence) < self.startup_trials or not evidence.layout:
+        if len(evidence) < self.startup_trials or not evidence.encoding:
             return _Proposal()
 
         def propose(evidence: "Evidence") -> _Proposal:
             rng = default_rng(study.rng(trial.number, "propose").getrandbits(64))
             row = self._propose(study, trial, evidence, rng)
-            return _Proposal(evidence.layout.spaces, evidence.layout.params(row))
+            return _Proposal(evidence.encoding.spaces, evidence.encoding.params(row))
 
         # Unbound first, so that a trial that was cut off between two parameters gets the same.
         if (proposal := propose(evidence)).agrees_with(trial.params):
             return proposal
-        return propose(replace(evidence, layout=evidence.layout.bound_to(trial.params)))
+        return propose(replace(evidence, encoding=evidence.encoding.bound_to(trial.params)))

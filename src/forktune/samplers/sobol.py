@@ -9,7 +9,7 @@ from forktune.core.records import TrialView
 from forktune.core.sampler import Sampler
 from forktune.core.space import Space
 from forktune.core.view import StudyView
-from forktune.samplers.uniform import RandomSampler
+from forktune.samplers.random_search import RandomSampler
 
 if TYPE_CHECKING:
     from forktune.numerics.arrays import Array
@@ -38,6 +38,9 @@ class SobolSampler(Sampler):
     >>> sorted(study.ask().suggest_int("n", 1, 8) for _ in range(8))
     [1, 2, 3, 4, 5, 6, 7, 8]
     """
+
+    stored_name = "SobolSampler"
+    revision = 1
 
     def reserve(self, study: StudyView) -> int:
         # Not the trial's number, as forks and enqueued trials would leave holes in the sequence.

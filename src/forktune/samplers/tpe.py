@@ -32,6 +32,9 @@ class TpeSampler(JointSampler):
     3
     """
 
+    stored_name = "TpeSampler"
+    revision = 1
+
     def _propose(
         self, study: StudyView, trial: TrialView, evidence: "Evidence", rng: "Generator"
     ) -> "Array":

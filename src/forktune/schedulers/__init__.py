@@ -1,5 +1,7 @@
 """The built-in schedulers, and all that is needed to write another."""
 
+from forktune.core.capabilities import Capabilities
+from forktune.core.curve import Curve, Point
 from forktune.core.decisions import (
     Command,
     Continue,
@@ -8,6 +10,7 @@ from forktune.core.decisions import (
     Fresh,
     Pause,
     Prune,
+    Reprieve,
     Restart,
     RestartMode,
     Resume,
@@ -15,6 +18,7 @@ from forktune.core.decisions import (
     Spawn,
     Stop,
 )
+from forktune.core.ranking import Direction, Ranking, Standing, as_loss, rank_key
 from forktune.core.records import TrialView
 from forktune.core.scheduler import (
     FanReportMode,
@@ -24,7 +28,8 @@ from forktune.core.scheduler import (
     Scheduler,
     ScriptedSchedulerCapability,
 )
-from forktune.core.settings import SchedulerState
+from forktune.core.settings import Limits, SchedulerState, Settings
+from forktune.core.space import Numeric, Space
 from forktune.core.view import StudyView
 from forktune.numerics.brackets import bracket_of, crc32_ieee
 from forktune.numerics.ladder import (
@@ -84,30 +89,38 @@ __all__ = [
     "REMAINING_FACTOR",
     "AshaPruner",
     "Auto",
+    "Capabilities",
     "Command",
     "Continue",
+    "Curve",
     "Decision",
     "Dehb",
+    "Direction",
     "Dispersion",
     "FanReportMode",
     "Fork",
     "FreezeThaw",
     "Fresh",
     "HyperbandPruner",
+    "Limits",
     "MedianPruner",
     "NopScheduler",
+    "Numeric",
     "Pasha",
     "Patient",
     "Pause",
     "Pb2",
     "Pbt",
     "Perturb",
+    "Point",
     "PopulationDecision",
     "PopulationReport",
     "PopulationReportMode",
     "Pow3Fit",
     "PromotionAsha",
     "Prune",
+    "Ranking",
+    "Reprieve",
     "Restart",
     "RestartMode",
     "Resume",
@@ -117,18 +130,43 @@ __all__ = [
     "Scheduler",
     "SchedulerState",
     "ScriptedSchedulerCapability",
+    "Settings",
     "ShrinkPerturb",
+    "Space",
     "Spawn",
+    "Standing",
     "Stop",
     "StudyView",
     "TieBreak",
     "TrialView",
     "WilcoxonPruner",
     "WilcoxonReport",
+    "as_loss",
     "bracket_of",
     "crc32_ieee",
     "fit_pow3",
     "is_promotable",
+    "rank_key",
     "wilcoxon_signed_rank",
     "wilcoxon_worse",
 ]
+
+# By the name that the log stores.
+BUILT_IN: dict[str, type[Scheduler]] = {
+    kind.stored_name: kind
+    for kind in (
+        AshaPruner,
+        Auto,
+        Dehb,
+        FreezeThaw,
+        HyperbandPruner,
+        MedianPruner,
+        NopScheduler,
+        Pasha,
+        Patient,
+        Pb2,
+        Pbt,
+        PromotionAsha,
+        WilcoxonPruner,
+    )
+}

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from forktune.core.decisions import CONTINUE, Decision, Prune
+from forktune.core.decisions import Continue, Decision, Prune
 from forktune.core.records import TrialView
 from forktune.core.view import StudyView
 from forktune.core.wording import at_step
-from forktune.schedulers.rungs import RungScheduler
+from forktune.schedulers.successive_halving import RungScheduler
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,9 @@ class AshaPruner(RungScheduler):
     'At step 1, 0.6 ranked 3rd of 3, and the best one continues (0.4 or better).'
     """
 
+    stored_name = "AshaPruner"
+    revision = 1
+
     def on_report(
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
     ) -> Decision:
@@ -35,7 +38,7 @@ class AshaPruner(RungScheduler):
             if not rung.passes(trial.number):
                 where = self._where(study, trial.number, step, level)
                 return Prune(f"{at_step(study.unit, step)}{where}{rung.standing(trial.number)}.")
-        return CONTINUE
+        return Continue()
 
     def _where(self, study: StudyView, trial: int, step: int, level: int) -> str:
         return "" if level == step else f"on rung {level}, "

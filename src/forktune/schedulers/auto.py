@@ -7,9 +7,9 @@ from fractions import Fraction
 from functools import partial
 
 from forktune.core.checks import Scalar
-from forktune.core.decisions import CONTINUE, Command, Decision, Pause, Prune, Resume
+from forktune.core.decisions import Command, Continue, Decision, Pause, Prune, Resume
 from forktune.core.errors import SchedulerError
-from forktune.core.records import Point, TrialView
+from forktune.core.records import TrialView
 from forktune.core.sampler import Sampler
 from forktune.core.settings import Settings
 from forktune.core.states import TrialState
@@ -45,7 +45,10 @@ class Auto(BuiltInScheduler):
     (3, True)
     """
 
-    pauses = True
+    stored_name = "Auto"
+    revision = 1
+
+    capabilities = BuiltInScheduler.capabilities.replace(pauses=True)
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
@@ -60,13 +63,13 @@ class Auto(BuiltInScheduler):
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
     ) -> Decision:
         if (level := self._crossed(study, trial, step)) is None:
-            return CONTINUE
+            return Continue()
         rung, number = self._rungs(study)[level], trial.number
         if any(map(math.isnan, rung.points[number].values)):
             return Prune(f"{at_step(study.unit, step)}its value is NaN, which never continues.")
         if self._passes(study, rung, number):
             wait = self._opening(study) if trial.resumable else None
-            return Pause(f"{wait} {self._standing(study, rung, number)}") if wait else CONTINUE
+            return Pause(f"{wait} {self._standing(study, rung, number)}") if wait else Continue()
         may_return = trial.resumable and not self._is_hopeless(study, rung, number)
         return (Pause if may_return else Prune)(self._standing(study, rung, number))
 
@@ -98,9 +101,6 @@ class Auto(BuiltInScheduler):
 
     def _rungs(self, study: StudyView) -> dict[int, Rung]:
         return study.index((self, study.horizon), lambda: _Rungs(self, study)).by_level
-
-    def _points(self, study: StudyView, trial: TrialView) -> dict[int, Point]:
-        return outlooks(trial, study.horizon or 1, study.directions)
 
     def _passes(self, study: StudyView, rung: Rung, trial: int) -> bool:
         """Tied trials take their middle place, so a crowd passes as one only if it leads."""
@@ -150,10 +150,9 @@ class _Rungs:
         kind = ParetoRung if len(study.directions) > 1 else Rung
         new_rung = partial(kind, study.directions, auto.objective_index, _LEAST_SHARE.denominator)
         self.by_level: dict[int, Rung] = defaultdict(new_rung)
-        self._auto = auto
 
     def update(self, study: StudyView, trial: TrialView) -> None:
-        points = self._auto._points(study, trial)
+        points = outlooks(trial, study.horizon or 1, study.directions)
         for level, point in points.items():
             if trial.state is TrialState.FAILED:
                 self.by_level[level].discard(trial.number)
@@ -169,4 +168,4 @@ def _most_trials(study: StudyView) -> int | None:
 
 def _grid(study: StudyView) -> dict[str, list[Scalar]] | None:
     sampler = study.settings.sampler
-    return sampler.arguments["grid"] if sampler.name == GridSampler.__name__ else None
+    return sampler.arguments["grid"] if sampler.name == GridSampler.stored_name else None

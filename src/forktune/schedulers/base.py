@@ -3,17 +3,19 @@
 from dataclasses import dataclass, field
 
 from forktune.core import checks
+from forktune.core.capabilities import Capabilities, ScriptedSchedulerCapability
 from forktune.core.errors import InvalidArgumentError
-from forktune.core.scheduler import FanReportMode, Scheduler, ScriptedSchedulerCapability
+from forktune.core.scheduler import Scheduler
 from forktune.core.settings import Settings
 
 
 @dataclass(frozen=True)
 class BuiltInScheduler(Scheduler):
-    """A frozen value that the log can make again. Unless it says otherwise, it only prunes."""
+    """A scheduler that is a frozen dataclass of its arguments. By default it only prunes."""
 
-    forks = False
-    pauses = False
+    capabilities = Capabilities(
+        forks=False, pauses=False, fans=True, scripted=ScriptedSchedulerCapability.STATELESS
+    )
     objective_index: int = field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -26,18 +28,12 @@ class BuiltInScheduler(Scheduler):
                 f"{len(settings.directions)} objective(s), counted from 0."
             )
 
-    def fan_report_mode(self) -> FanReportMode:
-        return FanReportMode.AGGREGATE
-
-    def scripted_capability(self) -> ScriptedSchedulerCapability:
-        return ScriptedSchedulerCapability.STATELESS
-
     def _set(self, **checked: object) -> None:
-        """Store arguments in their checked form, past the dataclass's freeze."""
+        """Store arguments in their checked form, although the dataclass is frozen."""
         vars(self).update(checked)
 
     def _require_meetings_at(self, settings: Settings, first: int, what: str) -> None:
-        """Each of its decision steps is a multiple of `first`, and a fan must meet at them all."""
+        """Raise unless a fan meets at every decision step. Those are multiples of `first`."""
         if (interval := settings.fan_sync_steps) and first % interval:
             raise InvalidArgumentError(
                 f"fan_sync_steps={interval} misses {type(self).__name__}'s {what} at {first}. "

@@ -27,6 +27,9 @@ class Dehb(HyperbandPruner):
     3
     """
 
+    stored_name = "Dehb"
+    revision = 1
+
     def default_sampler(self) -> Sampler:
         return DehbSampler(
             min_resource=self.min_resource,

@@ -4,12 +4,12 @@ from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from forktune.core import checks
-from forktune.core.decisions import CONTINUE, Command, Decision, Pause, Resume
+from forktune.core.capabilities import ScriptedSchedulerCapability
+from forktune.core.decisions import Command, Continue, Decision, Pause, Resume
 from forktune.core.errors import SchedulerError
 from forktune.core.ranking import Ranking, as_loss
 from forktune.core.records import TrialView
 from forktune.core.results import FrozenTrial
-from forktune.core.scheduler import ScriptedSchedulerCapability
 from forktune.core.settings import SchedulerState, Settings
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
@@ -50,12 +50,17 @@ class FreezeThaw(BuiltInScheduler):
     (False, True)
     """
 
+    stored_name = "FreezeThaw"
+    revision = 1
+
     _: KW_ONLY
     freeze_factor: int = DEFAULT_FREEZE_FACTOR
     kappa: float = DEFAULT_KAPPA
     min_points: int = DEFAULT_MIN_POINTS
 
-    pauses = True
+    capabilities = BuiltInScheduler.capabilities.replace(
+        pauses=True, scripted=ScriptedSchedulerCapability.STATEFUL
+    )
     _state = SchedulerState(FREEZE_THAW_BLOB_KIND, FREEZE_THAW_BLOB_VERSION, None)
 
     def __post_init__(self) -> None:
@@ -77,10 +82,10 @@ class FreezeThaw(BuiltInScheduler):
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
     ) -> Decision:
         if not self.judges(study, trial, step):
-            return CONTINUE
+            return Continue()
         field = self._remember(study, trial.number)
         return (
-            CONTINUE if field.passes(trial.number) else Pause(field.standing(study, trial.number))
+            Continue() if field.passes(trial.number) else Pause(field.standing(study, trial.number))
         )
 
     def on_trial_end(self, study: StudyView, trial: FrozenTrial) -> list[Command]:
@@ -95,9 +100,6 @@ class FreezeThaw(BuiltInScheduler):
 
     def needs_checkpoint(self, study: StudyView, trial: TrialView, step: int) -> bool:
         return len(trial.curve) + 1 >= self.min_points
-
-    def scripted_capability(self) -> ScriptedSchedulerCapability:
-        return ScriptedSchedulerCapability.STATEFUL
 
     def state(self) -> SchedulerState:
         return self._state

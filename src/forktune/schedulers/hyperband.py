@@ -27,6 +27,9 @@ class HyperbandPruner(AshaPruner):
     {0}
     """
 
+    stored_name = "HyperbandPruner"
+    revision = 1
+
     def check(self, settings: Settings) -> None:
         super().check(settings)
         if settings.horizon is None or settings.horizon < self.min_resource:
@@ -38,7 +41,7 @@ class HyperbandPruner(AshaPruner):
 
     def _ladder_of(self, study: StudyView, trial: int) -> RungLadder:
         ladders = bracket_ladders(self.min_resource, self.reduction_factor, study.horizon)
-        return ladders[bracket_of(study.name, trial, len(ladders), self.reduction_factor)]
+        return ladders[bracket_of(study.original_name, trial, len(ladders), self.reduction_factor)]
 
     def _where(self, study: StudyView, trial: int, step: int, level: int) -> str:
         first = self._ladder_of(study, trial).min_resource

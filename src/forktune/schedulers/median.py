@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 
 from forktune.core import checks
-from forktune.core.decisions import CONTINUE, Decision, Prune
+from forktune.core.decisions import Continue, Decision, Prune
 from forktune.core.ranking import as_loss, rank_key
 from forktune.core.records import TrialView
 from forktune.core.states import TrialState
@@ -31,6 +31,9 @@ class MedianPruner(BuiltInScheduler):
     >>> study.ask().report(2.2, 4).reason
     'At step 4, 2.2 was worse than 2.05, the median of 2 completed trials.'
     """
+
+    stored_name = "MedianPruner"
+    revision = 1
 
     percentile: float = 50
     _: KW_ONLY
@@ -64,14 +67,14 @@ class MedianPruner(BuiltInScheduler):
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
     ) -> Decision:
         if not self.judges(study, trial, step):
-            return CONTINUE
+            return Continue()
         peers, direction = self._peers(study, step), study.directions[self.objective_index]
         value, bar = values[self.objective_index], peers.percentile(self.percentile)
         slack = (
             self.margin * peers.spread(self.dispersion) if self.dispersion and self.margin else 0
         )
         if rank_key(value, direction) <= rank_key(bar + slack, "minimize"):
-            return CONTINUE
+            return Continue()
         name = "the median" if self.percentile == 50 else f"percentile {self.percentile:g}"
         eased = f", by more than {self.margin:g} x {self.dispersion} ({show(slack)})"
         return Prune(

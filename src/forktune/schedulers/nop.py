@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from forktune.core.decisions import CONTINUE, Decision
+from forktune.core.decisions import Continue, Decision
 from forktune.core.records import TrialView
 from forktune.core.view import StudyView
 from forktune.schedulers.base import BuiltInScheduler
@@ -12,10 +12,13 @@ from forktune.schedulers.base import BuiltInScheduler
 class NopScheduler(BuiltInScheduler):
     """Lets every trial run to its end. The default."""
 
+    stored_name = "NopScheduler"
+    revision = 1
+
     def on_report(
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
     ) -> Decision:
-        return CONTINUE
+        return Continue()
 
     def next_decision_step(self, study: StudyView, trial: TrialView, after: int) -> None:
         return None

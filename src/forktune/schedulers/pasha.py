@@ -43,6 +43,9 @@ class Pasha(PromotionAsha):
     [1, 3, 9, 81]
     """
 
+    stored_name = "Pasha"
+    revision = 1
+
     def _obstacle(self, study: StudyView, level: int, rung: Rung) -> str | None:
         if obstacle := super()._obstacle(study, level, rung):
             return obstacle

@@ -4,20 +4,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from forktune.core import checks
+from forktune.core.capabilities import Capabilities
 from forktune.core.decisions import Command, Continue, Decision, Pause, Prune, Reprieve
 from forktune.core.ranking import rank_key
 from forktune.core.records import TrialView
 from forktune.core.results import FrozenTrial
 from forktune.core.sampler import Sampler
 from forktune.core.scheduler import (
-    FanReportMode,
     PopulationDecision,
     PopulationReport,
-    PopulationReportMode,
     Scheduler,
-    ScriptedSchedulerCapability,
 )
-from forktune.core.settings import SchedulerState, Settings
+from forktune.core.settings import Limits, SchedulerState, Settings
 from forktune.core.view import StudyView
 from forktune.core.wording import at_step, count, show
 from forktune.schedulers.base import BuiltInScheduler
@@ -40,6 +38,9 @@ class Patient(BuiltInScheduler):
     [False, False, True]
     """
 
+    stored_name = "Patient"
+    revision = 1
+
     inner: Scheduler
     patience: int
     _: KW_ONLY
@@ -55,9 +56,11 @@ class Patient(BuiltInScheduler):
         self._set(
             patience=checks.whole("patience", self.patience, minimum=0),
             min_delta=checks.finite("min_delta", self.min_delta, minimum=0),
-            forks=self.inner.forks,
-            pauses=self.inner.pauses,
         )
+
+    @property
+    def capabilities(self) -> Capabilities:  # type: ignore[override]
+        return self.inner.capabilities
 
     def on_report(
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
@@ -119,14 +122,19 @@ class Patient(BuiltInScheduler):
         super().check(settings)
         self.inner.check(settings)
 
+    def cautions(self, settings: Settings) -> Iterable[str]:
+        return self.inner.cautions(settings)
+
+    def before_report(
+        self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
+    ) -> None:
+        self.inner.before_report(study, trial, step, values)
+
     def on_trial_end(self, study: StudyView, trial: FrozenTrial) -> Iterable[Command]:
         return self.inner.on_trial_end(study, trial)
 
     def resume_candidates(self, study: StudyView) -> Iterable[Command]:
         return self.inner.resume_candidates(study)
-
-    def population_report_mode(self) -> PopulationReportMode:
-        return self.inner.population_report_mode()
 
     def judges(self, study: StudyView, trial: TrialView, step: int) -> bool:
         return self.inner.judges(study, trial, step)
@@ -145,17 +153,17 @@ class Patient(BuiltInScheduler):
     def fork_points(self, horizon: int) -> int:
         return self.inner.fork_points(horizon)
 
-    def needs_trials(self) -> bool:
-        return self.inner.needs_trials()
+    def check_limits(self, limits: Limits) -> None:
+        self.inner.check_limits(limits)
+
+    def wants_new_trial(self, study: StudyView) -> bool:
+        return self.inner.wants_new_trial(study)
+
+    def cautions_after(self, study: StudyView, trial: TrialView) -> Iterable[str]:
+        return self.inner.cautions_after(study, trial)
 
     def default_sampler(self) -> Sampler | None:
         return self.inner.default_sampler()
-
-    def fan_report_mode(self) -> FanReportMode:
-        return self.inner.fan_report_mode()
-
-    def scripted_capability(self) -> ScriptedSchedulerCapability:
-        return self.inner.scripted_capability()
 
     def state(self) -> SchedulerState | None:
         return self.inner.state()

@@ -57,6 +57,9 @@ class Pb2(Pbt):
     0.3
     """
 
+    stored_name = "Pb2"
+    revision = 1
+
     _: KW_ONLY
     kappa: float = 1.0
 
@@ -136,7 +139,7 @@ class Pb2(Pbt):
         return [
             trial.params
             for trial in (*study.in_flight(), *queued)
-            if trial.origin
+            if trial.parent is not None
             and trial.start_step // self.interval == boundary // self.interval
             and coming.place_of(trial.number) is None
         ][:_MOST_PER_BOUNDARY]

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from forktune.core import checks
 from forktune.core.checks import Scalar
-from forktune.core.decisions import CONTINUE, Decision, Fork, Fresh, Pause, Restart, RestartMode
+from forktune.core.decisions import Continue, Decision, Fork, Fresh, Pause, Restart, RestartMode
 from forktune.core.ranking import Ranking, Standing
 from forktune.core.records import TrialView
-from forktune.core.scheduler import PopulationDecision, PopulationReport, PopulationReportMode
+from forktune.core.scheduler import PopulationDecision, PopulationReport
 from forktune.core.settings import Settings
 from forktune.core.space import Numeric
 from forktune.core.view import StudyView
@@ -74,6 +74,9 @@ class Pbt(BuiltInScheduler):
     2
     """
 
+    stored_name = "Pbt"
+    revision = 1
+
     interval: int
     _: KW_ONLY
     bottom_fraction: float = DEFAULT_BOTTOM_FRACTION
@@ -85,7 +88,7 @@ class Pbt(BuiltInScheduler):
     replace: bool = True
     sync: bool = False
 
-    forks = True
+    capabilities = BuiltInScheduler.capabilities.replace(forks=True, needs_trials=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -104,8 +107,9 @@ class Pbt(BuiltInScheduler):
             tie_break=TieBreak(checks.one_of("tie_break", self.tie_break, ["strict", "oldest"])),
             replace=checks.flag("replace", self.replace),
             sync=checks.flag("sync", self.sync),
-            pauses=bool(self.sync),
         )
+        if self.sync:
+            self._set(capabilities=type(self).capabilities.replace(pauses=True, synchronous=True))
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
@@ -116,7 +120,7 @@ class Pbt(BuiltInScheduler):
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
     ) -> Decision:
         if not (crossed := self._crossed(study, trial, step)):
-            return CONTINUE
+            return Continue()
         if self.sync:
             return Pause(f"{at_step(study.unit, step)}it waits for the rest of the population.")
         return self._exploit(study, trial, step, crossed[-1])
@@ -136,9 +140,6 @@ class Pbt(BuiltInScheduler):
                     siblings.append(study.trials[decision.parent].params | decision.mutation)
         return decisions
 
-    def population_report_mode(self) -> PopulationReportMode:
-        return PopulationReportMode.SYNCHRONOUS if self.sync else PopulationReportMode.UNSUPPORTED
-
     def judges(self, study: StudyView, trial: TrialView, step: int) -> bool:
         return bool(self._crossed(study, trial, step))
 
@@ -156,9 +157,6 @@ class Pbt(BuiltInScheduler):
 
     def fork_points(self, horizon: int) -> int:
         return (horizon - 1) // self.interval
-
-    def needs_trials(self) -> bool:
-        return True
 
     @property
     def _copies_weights(self) -> bool:
@@ -181,15 +179,15 @@ class Pbt(BuiltInScheduler):
     ) -> Decision:
         ranking = study.ranking(boundary, self.objective_index)
         if (place := ranking.place_of(trial.number)) is None:
-            return CONTINUE
+            return Continue()
         value, size = ranking[place].value, len(ranking)
         ahead = place if self.tie_break == TieBreak.OLDEST else ranking.better_than(value)
         bottom, top = _quantile(self.bottom_fraction, size), _quantile(self.top_fraction, size)
         if ahead < size - bottom:
-            return CONTINUE
+            return Continue()
         rng = study.rng(trial.number, "pbt", step)
         if (donor := self._donor(study, ranking, min(top, ahead), rng)) is None:
-            return CONTINUE
+            return Continue()
         mutation, changes = self._explore(study, Exploit(boundary, donor, siblings), rng)
         reason = (
             f"{at_step(study.unit, step)}trial {trial.number}'s {show(value)} ranked "

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from forktune.core.decisions import CONTINUE, Command, Decision, Pause, Resume
+from forktune.core.decisions import Command, Continue, Decision, Pause, Resume
 from forktune.core.records import TrialView
 from forktune.core.view import StudyView
 from forktune.core.wording import at_step
 from forktune.schedulers.rung import Rung
-from forktune.schedulers.rungs import RungScheduler
+from forktune.schedulers.successive_halving import RungScheduler
 
 
 @dataclass(frozen=True)
@@ -30,20 +30,23 @@ class PromotionAsha(RungScheduler):
     1
     """
 
-    pauses = True
+    stored_name = "PromotionAsha"
+    revision = 1
+
+    capabilities = RungScheduler.capabilities.replace(pauses=True)
 
     def on_report(
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
     ) -> Decision:
         if not (crossed := self._crossed(study, trial, step)):
-            return CONTINUE
+            return Continue()
         rung = self._bracket(study, trial.number)[crossed[-1]]
         if not rung.passes(trial.number):
             standing = rung.standing(trial.number)
             return Pause(f"{at_step(study.unit, step)}{standing}.", else_prune=True)
         if trial.resumable and (obstacle := self._obstacle(study, crossed[-1], rung)):
             return Pause(f"{at_step(study.unit, step)}{obstacle}.")
-        return CONTINUE
+        return Continue()
 
     def resume_candidates(self, study: StudyView) -> list[Command]:
         for level, rung in sorted(self._bracket(study, 0).items(), reverse=True):

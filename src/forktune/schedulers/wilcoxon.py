@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from forktune.core import checks
-from forktune.core.decisions import CONTINUE, Decision, Prune
+from forktune.core.decisions import Continue, Decision, Prune
 from forktune.core.ranking import rank_key
 from forktune.core.records import TrialView
 from forktune.core.view import StudyView
@@ -35,6 +35,9 @@ class WilcoxonPruner(BuiltInScheduler):
     [False, False, False, False, False, True]
     """
 
+    stored_name = "WilcoxonPruner"
+    revision = 1
+
     alpha: float = DEFAULT_ALPHA
     min_pairs: int = DEFAULT_MIN_PAIRS
 
@@ -51,12 +54,12 @@ class WilcoxonPruner(BuiltInScheduler):
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
     ) -> Decision:
         if len(trial.curve) < self.min_pairs or not study.leaders:
-            return CONTINUE
+            return Continue()
         index, direction = self.objective_index, study.directions[self.objective_index]
         # The best in any one objective is on the Pareto front.
         incumbent = min(
             (study.trials[number] for number in study.leaders),
-            key=lambda leader: rank_key((leader.final_values or ())[index], direction),
+            key=lambda leader: rank_key((study.score(leader) or ())[index], direction),
         )
         ours, theirs = [], []
         for own_step, own in zip(trial.curve.steps, trial.curve.values, strict=True):
@@ -64,7 +67,7 @@ class WilcoxonPruner(BuiltInScheduler):
                 ours.append(own[index])
                 theirs.append(other[index])
         if not wilcoxon_worse(ours, theirs, self.alpha, self.min_pairs, direction):
-            return CONTINUE
+            return Continue()
         report = compare(ours, theirs, direction)
         return Prune(
             f"{at_step(study.unit, step)}it was worse than the best trial, {incumbent.number}, "

@@ -10,7 +10,7 @@ from forktune.core.scheduler import Scheduler
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import printable, show, show_values
-from forktune.schedulers.rungs import RungScheduler
+from forktune.schedulers.successive_halving import RungScheduler
 from forktune.ui.status import best_text
 from forktune.ui.text import params_text, short, tally_text
 

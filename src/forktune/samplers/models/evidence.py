@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from forktune.numerics.arrays import Array, evenly, non_dominated
-from forktune.samplers.models.layout import Indicators, Layout
+from forktune.samplers.models.encoding import Encoding, Indicators
 
 # How far a trial got, where that is not a step.
 COMPLETE, FAILED = math.inf, -1.0
@@ -21,7 +21,7 @@ _MOST_LANDMARKS = 500
 class Evidence:
     """The trials that have stopped, oldest first, and the rows of those that are under way."""
 
-    layout: Layout
+    encoding: Encoding
     trials: Array
     rows: Array
     # A column for each objective, in which less is better. A failure or NaN is infinite.
@@ -64,10 +64,10 @@ class Evidence:
 
     def points(self, rows: Array) -> Array:
         """In a space where a whole range, or a change of choice, is a distance of 1."""
-        numbers, choices = rows[:, self.layout.numeric], self.indicators.of(rows)
+        numbers, choices = rows[:, self.encoding.numeric], self.indicators.of(rows)
         return np.hstack([np.where(np.isnan(numbers), 0.5, numbers), choices / math.sqrt(2)])
 
-    def objections(self, rows: Array) -> Array:
+    def penalties(self, rows: Array) -> Array:
         """To each row as it would be asked: 2 if it was tried, 1 if the nearest trial failed."""
         is_tried = np.array([mark in self._tried for mark in _fingerprints(rows)])
         if not (self.reached == FAILED).any():
@@ -78,7 +78,7 @@ class Evidence:
 
     @cached_property
     def indicators(self) -> Indicators:
-        return self.layout.indicators(self.rows)
+        return self.encoding.indicators(self.rows)
 
     @cached_property
     def _landmarks(self) -> tuple[Array, Array]:

@@ -22,24 +22,24 @@ def breed(
     rng: np.random.Generator,
 ) -> Array:
     """A child of these trials. Random genes stand in for those that they lack."""
-    layout = evidence.layout
-    shape = (_CHILDREN, len(layout))
+    encoding = evidence.encoding
+    shape = (_CHILDREN, len(encoding))
     (targets,) = _genes(evidence, population, 1, rng)
     base, one, other = _genes(evidence, parents, 3, rng)
     mutants = base + mutation * (one - other)
     mutants = np.where((mutants < 0) | (mutants >= 1), rng.random(shape), mutants)
     crossed = rng.random(shape) < crossover
-    crossed[np.arange(_CHILDREN), rng.integers(len(layout), size=_CHILDREN)] = True
+    crossed[np.arange(_CHILDREN), rng.integers(len(encoding), size=_CHILDREN)] = True
     genes = np.where(crossed, mutants, targets)
-    children = layout.legal(np.where(layout.numeric, genes, np.floor(genes * layout.choices)))
-    return np.asarray(children[evidence.objections(layout.as_asked(children)).argmin()])
+    children = encoding.legal(np.where(encoding.numeric, genes, np.floor(genes * encoding.choices)))
+    return np.asarray(children[evidence.penalties(encoding.as_asked(children)).argmin()])
 
 
 def _genes(evidence: Evidence, trials: list[int], count: int, rng: np.random.Generator) -> Array:
     """`count` distinct trials for each child, as places in [0, 1). A choice is a stretch of it."""
-    layout, rows = evidence.layout, evidence.rows[np.isin(evidence.trials, trials)]
-    rows = np.vstack([rows, np.full((max(count - len(rows), 0), len(layout)), np.nan)])
+    encoding, rows = evidence.encoding, evidence.rows[np.isin(evidence.trials, trials)]
+    rows = np.vstack([rows, np.full((max(count - len(rows), 0), len(encoding)), np.nan)])
     picked = rows[rng.random((len(rows), _CHILDREN)).argsort(axis=0)[:count]]
     jitter = rng.random(picked.shape)
-    places = np.where(layout.numeric, picked, (picked + jitter) / np.maximum(layout.choices, 1))
+    places = np.where(encoding.numeric, picked, (picked + jitter) / np.maximum(encoding.choices, 1))
     return np.where(np.isnan(places), jitter, places)

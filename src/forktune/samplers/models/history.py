@@ -13,17 +13,17 @@ from forktune.core.space import Numeric, Space
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.numerics.arrays import Array, evenly
-from forktune.samplers.models.evidence import COMPLETE, FAILED, Evidence
-from forktune.samplers.models.gates import find_gates
-from forktune.samplers.models.layout import (
-    Layout,
+from forktune.samplers.models.conditions import find_conditions
+from forktune.samplers.models.encoding import (
+    Encoding,
     choice_key,
     index_of_choices,
     is_modelled,
     places_of,
 )
+from forktune.samplers.models.evidence import COMPLETE, FAILED, Evidence
 
-_TRIALS_FOR_GATES = 200
+_TRIALS_FOR_CONDITIONS = 200
 
 
 class _Role(IntEnum):
@@ -86,7 +86,7 @@ class History:
         self._roles[number] = role = _role(trial)
         if role is _Role.OBSERVED:
             self._reached[number], self._losses[number] = _outcome(study, trial)
-        if trial.origin is None:
+        if trial.parent is None:
             self._read_params(trial)
 
     def evidence(self, trial: TrialView, spaces: Mapping[str, Space]) -> Evidence:
@@ -97,10 +97,10 @@ class History:
         known, rows, waiting = self._matrices(observed, pending, spaces)
         reached = self._reached[observed]
         # A trial that failed may not have got as far as asking for everything.
-        whole = evenly(np.flatnonzero(reached != FAILED), _TRIALS_FOR_GATES)
+        whole = evenly(np.flatnonzero(reached != FAILED), _TRIALS_FOR_CONDITIONS)
         discrete = np.array([not isinstance(s, Numeric) or bool(s.step) for s in known.values()])
-        layout = Layout(known, find_gates(rows[whole], discrete))
-        return Evidence(layout, observed, rows, self._losses[observed], reached, waiting)
+        encoding = Encoding(known, find_conditions(rows[whole], discrete))
+        return Evidence(encoding, observed, rows, self._losses[observed], reached, waiting)
 
     def _matrices(
         self, observed: Array, pending: Array, spaces: Mapping[str, Space]
@@ -125,7 +125,7 @@ class History:
             if name not in self._columns:
                 self._columns[name] = _Column(space)
             self._columns[name].put(number, trial.params[name], space)
-            # A trial's own space must not change the layout of what is proposed to it.
+            # A trial's own space must not change the encoding of what is proposed to it.
             if self._roles[number] != _Role.PENDING and number >= self._last_seen.get(name, 0):
                 self._columns[name].space, self._last_seen[name] = space, number
             place = (number, position)
@@ -140,7 +140,7 @@ def grown(array: Array, size: int, filler: float) -> Array:
 
 
 def _role(trial: TrialView) -> _Role:
-    if trial.origin or trial.refunded:
+    if trial.parent is not None or trial.refunded:
         return _Role.IGNORED
     has_stopped = trial.state.finished or trial.state is TrialState.PAUSED
     was_resumed = bool(trial.curve) and len(trial.replicas[0].attempts) > 1

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from forktune.numerics.arrays import Array, evenly
+from forktune.samplers.models.encoding import Encoding
 from forktune.samplers.models.evidence import FAILED, Evidence
-from forktune.samplers.models.layout import Layout
 
 # The share of trials that count as good. A Pareto front takes more of them to describe.
 _GOOD_SHARE, _GOOD_SHARE_OF_FRONTS = 0.12, 0.2
@@ -22,7 +22,7 @@ _MOST_OTHERS = 500
 class _Density:
     """One kernel on each row, and a uniform one. A kernel is flat where its row has NaN."""
 
-    layout: Layout
+    encoding: Encoding
     centres: Array
     weights: Array
     widths: Array
@@ -30,14 +30,14 @@ class _Density:
     stray: float
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
-        flat = np.full((1, len(self.layout)), np.nan)
+        flat = np.full((1, len(self.encoding)), np.nan)
         chosen = rng.choice(len(self.weights), count, p=self.weights)
         centres = np.vstack([self.centres, flat])[chosen]
-        uniform = self.layout.uniform(rng, count)
+        uniform = self.encoding.uniform(rng, count)
         numbers = centres + self.widths * rng.standard_normal(centres.shape)
         choices = np.where(rng.random(centres.shape) < self.stray, uniform, centres)
-        rows = np.where(self.layout.numeric, numbers, choices)
-        return self.layout.legal(np.where(np.isnan(centres), uniform, rows))
+        rows = np.where(self.encoding.numeric, numbers, choices)
+        return self.encoding.legal(np.where(np.isnan(centres), uniform, rows))
 
     def log_at(self, rows: Array) -> Array:
         """Relative to the uniform density, over the parameters that each row has."""
@@ -47,7 +47,7 @@ class _Density:
         return np.asarray(peak + np.log(np.exp(logs - peak[:, None]).sum(axis=1)))
 
     def _of_numbers(self, rows: Array) -> Array:
-        numeric = self.layout.numeric
+        numeric = self.encoding.numeric
         widths = self.widths[numeric]
         x, centres = rows[:, numeric] / widths, self.centres[:, numeric] / widths
         has, centred = ~np.isnan(x), ~np.isnan(centres)
@@ -57,42 +57,42 @@ class _Density:
 
     def _of_choices(self, rows: Array) -> Array:
         logs = np.zeros((len(rows), len(self.centres)))
-        for column in np.flatnonzero(self.layout.choices):
+        for column in np.flatnonzero(self.encoding.choices):
             gaps = np.abs(rows[:, column, None] - self.centres[:, column])
-            same = math.log(self.stray + (1 - self.stray) * self.layout.choices[column])
+            same = math.log(self.stray + (1 - self.stray) * self.encoding.choices[column])
             logs += (gaps == 0) * same + (gaps > 0) * math.log(self.stray)
         return logs
 
 
 def propose(evidence: Evidence, rng: np.random.Generator) -> Array:
-    layout = evidence.layout
+    encoding = evidence.encoding
     good, others = _densities(evidence)
     drawn = good.draw(rng, _DRAWS)
-    asked = layout.as_asked(drawn)
+    asked = encoding.as_asked(drawn)
     ratios = good.log_at(asked) - others.log_at(asked)
-    return np.asarray(drawn[np.lexsort((ratios, -evidence.objections(asked)))[-1]])
+    return np.asarray(drawn[np.lexsort((ratios, -evidence.penalties(asked)))[-1]])
 
 
 def _densities(evidence: Evidence) -> tuple[_Density, _Density]:
-    layout, order, single = evidence.layout, evidence.best_first, evidence.losses.shape[1] == 1
+    encoding, order, single = evidence.encoding, evidence.best_first, evidence.losses.shape[1] == 1
     share = _GOOD_SHARE if single else _GOOD_SHARE_OF_FRONTS
     size = min(math.ceil(share * len(order)), _MOST_GOOD, int((evidence.reached != FAILED).sum()))
     best = evidence.rows[order[:size]]
     rest = np.vstack([evidence.rows[evenly(np.sort(order[size:]), _MOST_OTHERS)], evidence.pending])
-    widths, stray = _widths(layout, best, len(order)), min(2 / (size + 2), 0.9)
+    widths, stray = _widths(encoding, best, len(order)), min(2 / (size + 2), 0.9)
     weights = np.arange(size, 0, -1.0) if single else np.ones(size)
     weights = np.append(weights, weights.mean() if size else 1)
     return (
-        _Density(layout, best, weights / weights.sum(), widths, stray),
-        _Density(layout, rest, np.full(len(rest) + 1, 1 / (len(rest) + 1)), widths, stray),
+        _Density(encoding, best, weights / weights.sum(), widths, stray),
+        _Density(encoding, rest, np.full(len(rest) + 1, 1 / (len(rest) + 1)), widths, stray),
     )
 
 
-def _widths(layout: Layout, best: Array, trials: int) -> Array:
+def _widths(encoding: Encoding, best: Array, trials: int) -> Array:
     """They follow the spread of the best trials, above a floor that sinks as trials come in."""
     has = ~np.isnan(best)
     counts = np.maximum(has.sum(axis=0), 1)
     middles = np.nansum(best, axis=0) / counts
     spreads = np.sqrt(np.nansum((best - middles) ** 2, axis=0) / counts)
-    floor = np.maximum(1.5 / min(trials, 200), layout.grid_gaps / 2)
+    floor = np.maximum(1.5 / min(trials, 200), encoding.grid_gaps / 2)
     return np.asarray(np.maximum(np.minimum(_WIDTH_PER_SPREAD * spreads, _WIDEST), floor))

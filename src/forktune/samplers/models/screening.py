@@ -57,11 +57,11 @@ class RungScores:
 
 
 def propose(evidence: Evidence, rungs: list[Rung], rng: np.random.Generator) -> Array:
-    layout = evidence.layout
-    drawn = layout.legal(layout.uniform(rng, _DRAWS))
-    asked = layout.as_asked(drawn)
+    encoding = evidence.encoding
+    drawn = encoding.legal(encoding.uniform(rng, _DRAWS))
+    asked = encoding.as_asked(drawn)
     promise = _fit(evidence, rungs, rng.dirichlet(np.ones(evidence.losses.shape[1])))
-    return np.asarray(drawn[np.lexsort((promise(asked), -evidence.objections(asked)))[-1]])
+    return np.asarray(drawn[np.lexsort((promise(asked), -evidence.penalties(asked)))[-1]])
 
 
 def _fit(evidence: Evidence, rungs: list[Rung], mix: Array) -> Callable[[Array], Array]:
@@ -88,13 +88,13 @@ def _ridge(x: Array, y: Array) -> Array:
 
 def _encoder(evidence: Evidence) -> Callable[[Array], Array]:
     """A slope and a few bumps for each number, and an indicator for each choice."""
-    layout, indicators = evidence.layout, evidence.indicators
+    encoding, indicators = evidence.encoding, evidence.indicators
 
     def features(rows: Array) -> Array:
-        places = rows[:, layout.numeric]
+        places = rows[:, encoding.numeric]
         bumps = np.exp(-(((places[:, :, None] - _BUMPS) / _BUMP_WIDTH) ** 2) / 2)
         bumps = bumps.reshape(len(rows), places.shape[1] * len(_BUMPS))
         parts = np.hstack([0.75 * bumps, 1.5 * (places - 0.5), 0.7 * indicators.of(rows)])
-        return np.asarray(np.where(np.isnan(parts), 0, parts) / np.sqrt(len(layout)))
+        return np.asarray(np.where(np.isnan(parts), 0, parts) / np.sqrt(len(encoding)))
 
     return features

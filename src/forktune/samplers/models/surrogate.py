@@ -9,8 +9,8 @@ from scipy.special import ndtri
 from forktune.numerics.arrays import Array, evenly, mid_ranks, non_dominated, standardised
 from forktune.numerics.gp import GaussianProcess, Kernel, Prior, matern_five_halves
 from forktune.numerics.improvement import expected_improvement, open_boxes
+from forktune.samplers.models.encoding import Encoding
 from forktune.samplers.models.evidence import FAILED, Evidence
-from forktune.samplers.models.layout import Layout
 
 _PRIOR = Prior(matern_five_halves, length=0.3, noise=1e-4, noise_deviation=2.5)
 _MOST_TRIALS = 200
@@ -21,7 +21,7 @@ _UNIFORM_DRAWS, _LOCAL_DRAWS, _CLIMBS, _CLIMBERS = 256, 96, 7, 3
 
 
 def propose(evidence: Evidence, rng: np.random.Generator) -> Array:
-    layout, known = evidence.layout, evidence.at_most(_MOST_TRIALS)
+    encoding, known = evidence.encoding, evidence.at_most(_MOST_TRIALS)
     tried, pending = known.points(known.rows), known.points(evidence.pending[-_MOST_TRIALS:])
     objectives = np.sort(rng.permutation(known.losses.shape[1])[:_MOST_OBJECTIVES])
     models = [_model(tried, known.losses[:, k], known.reached) for k in objectives]
@@ -33,11 +33,11 @@ def propose(evidence: Evidence, rng: np.random.Generator) -> Array:
     boxes = open_boxes(front, seen.max(axis=0) + 0.1)
 
     def worth(rows: Array) -> Array:
-        asked = layout.as_asked(rows)
+        asked = encoding.as_asked(rows)
         gains = expected_improvement(*_predict(models, known.points(asked)), boxes)
-        return np.asarray(gains / (1 + gains) - evidence.objections(asked))
+        return np.asarray(gains / (1 + gains) - evidence.penalties(asked))
 
-    return _climb(layout, worth, known.rows[known.best_first[: 4 * len(models) ** 2]], rng)
+    return _climb(encoding, worth, known.rows[known.best_first[: 4 * len(models) ** 2]], rng)
 
 
 def _predict(models: list[GaussianProcess], inputs: Array) -> tuple[Array, Array]:
@@ -75,28 +75,28 @@ def _targets(losses: Array, reached: Array) -> Array:
 
 
 def _climb(
-    layout: Layout, worth: Callable[[Array], Array], best: Array, rng: np.random.Generator
+    encoding: Encoding, worth: Callable[[Array], Array], best: Array, rng: np.random.Generator
 ) -> Array:
     """A search by random steps, which serves grids and choices as well as real numbers."""
-    best = np.where(np.isnan(best), layout.uniform(rng, len(best)), best)
-    anywhere = layout.legal(layout.uniform(rng, _UNIFORM_DRAWS))
-    nearby = _neighbours(layout, np.resize(best, (_UNIFORM_DRAWS, len(layout))), rng)
+    best = np.where(np.isnan(best), encoding.uniform(rng, len(best)), best)
+    anywhere = encoding.legal(encoding.uniform(rng, _UNIFORM_DRAWS))
+    nearby = _neighbours(encoding, np.resize(best, (_UNIFORM_DRAWS, len(encoding))), rng)
     # Climbers from both, or those near the best trials would crowd out the rest.
     starts = [rows[np.argsort(-worth(rows))[:_CLIMBERS]] for rows in (anywhere, nearby)]
     climbers = np.vstack(starts)
     for _ in range(_CLIMBS):
-        steps = _neighbours(layout, np.tile(climbers, (_LOCAL_DRAWS // _CLIMBERS, 1)), rng)
+        steps = _neighbours(encoding, np.tile(climbers, (_LOCAL_DRAWS // _CLIMBERS, 1)), rng)
         steps[: len(climbers)] = climbers
         worths = worth(steps).reshape(-1, len(climbers))
         climbers = steps[worths.argmax(axis=0) * len(climbers) + np.arange(len(climbers))]
     return np.asarray(climbers[worths.max(axis=0).argmax()])
 
 
-def _neighbours(layout: Layout, rows: Array, rng: np.random.Generator) -> Array:
+def _neighbours(encoding: Encoding, rows: Array, rng: np.random.Generator) -> Array:
     """Each with a few columns moved, by a step that may be of any size."""
-    moved = rng.random(rows.shape) < rng.uniform(0, min(1, 8 / len(layout)), (len(rows), 1))
-    moved[np.arange(len(rows)), rng.integers(len(layout), size=len(rows))] = True
-    sizes = np.maximum(10 ** rng.uniform(-2.7, -0.5, (len(rows), 1)), layout.grid_gaps / 2)
+    moved = rng.random(rows.shape) < rng.uniform(0, min(1, 8 / len(encoding)), (len(rows), 1))
+    moved[np.arange(len(rows)), rng.integers(len(encoding), size=len(rows))] = True
+    sizes = np.maximum(10 ** rng.uniform(-2.7, -0.5, (len(rows), 1)), encoding.grid_gaps / 2)
     numbers = rows + sizes * rng.standard_normal(rows.shape)
-    others = np.where(layout.numeric, numbers, layout.uniform(rng, len(rows)))
-    return layout.legal(np.where(moved, others, rows))
+    others = np.where(encoding.numeric, numbers, encoding.uniform(rng, len(rows)))
+    return encoding.legal(np.where(moved, others, rows))

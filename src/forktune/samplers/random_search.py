@@ -17,5 +17,8 @@ class RandomSampler(Sampler):
     space: not on other parameters, other trials or the number of workers.
     """
 
+    stored_name = "RandomSampler"
+    revision = 1
+
     def sample(self, study: StudyView, trial: TrialView, name: str, space: Space) -> Scalar:
         return space.from_unit(study.rng(trial.number, "sample", name).random())

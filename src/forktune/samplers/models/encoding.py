@@ -21,7 +21,7 @@ from forktune.numerics.arrays import Array
 _MOST_INDICATORS = 24
 
 
-class Gate(NamedTuple):
+class Condition(NamedTuple):
     """Column `child` is asked for only when column `parent` is active, and not one of `closed`."""
 
     child: int
@@ -40,11 +40,11 @@ class Indicators(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Encoding:
     """The columns. `fixed` has the places that the trial is already bound to."""
 
     spaces: Mapping[str, Space]
-    gates: tuple[Gate, ...] = ()
+    conditions: tuple[Condition, ...] = ()
     fixed: Mapping[int, float] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -85,7 +85,7 @@ class Layout:
     def as_asked(self, rows: Array) -> Array:
         """With NaN for the parameters that an objective would not ask for."""
         rows = rows.copy()
-        for child, parent, closed in self.gates:
+        for child, parent, closed in self.conditions:
             shut = np.isnan(rows[:, parent]) | np.isin(rows[:, parent], closed)
             rows[shut, child] = np.nan
         return rows
