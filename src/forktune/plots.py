@@ -9,13 +9,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from forktune.analysis import importance as _weighing
+from forktune.analysis import importance as _importance
 from forktune.analysis.facts import metric_names
 from forktune.core import checks, results
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.extras import needs_extra
 from forktune.reader import driver_of
 from forktune.report import page
+from forktune.report.context import ReportContext
 from forktune.report.figures import curves as _curves
 from forktune.report.figures import parallel as _parallel
 from forktune.report.figures import pareto as _pareto
@@ -25,13 +26,12 @@ from forktune.report.figures import slices as _slices
 from forktune.report.figures import timeline as _timeline
 from forktune.report.figures import tree as _tree
 from forktune.report.figures.importance import importance_bars
-from forktune.report.scene import Scene
 from forktune.study import Study
 
 with needs_extra("plots", "forktune.plots"):
     from plotly.graph_objects import Figure
 
-    from forktune.report.standalone import as_figure
+    from forktune.report.plotly_figure import as_figure
 
 __all__ = [
     "family_tree",
@@ -50,86 +50,90 @@ __all__ = [
 def learning_curves(
     study: Study, n: int | None = None, *, objective_index: int = 0, metric: str | None = None
 ) -> Figure:
-    """Every trial's reports, or if `metric` is given, the metric of that name."""
-    with _scene(study, n) as scene:
-        if metric is not None and metric not in (known := metric_names(scene.view)):
+    """Plot every trial's reports, or if `metric` is given, the metric of that name."""
+    with _context(study, n) as context:
+        if metric is not None and metric not in (known := metric_names(context.view)):
             raise InvalidArgumentError(checks.unknown("metric", str(metric), known))
-        measure = _curves.Measure(results.objective_in(scene.view, objective_index), metric)
-        return as_figure(_curves.curves(scene, measure))
+        measure = _curves.Measure(results.objective_in(context.view, objective_index), metric)
+        return as_figure(_curves.curves(context, measure))
 
 
 def family_tree(study: Study, n: int | None = None) -> Figure:
-    """Who was forked from whom, along the step axis."""
-    with _scene(study, n) as scene:
-        return as_figure(_tree.tree(scene))
+    """Plot which trial was forked from which, along the step axis."""
+    with _context(study, n) as context:
+        return as_figure(_tree.tree(context))
 
 
 def schedule(study: Study, n: int | None = None, *, params: Sequence[str] | None = None) -> Figure:
-    """The winner's value of each parameter that forks changed, over the population's."""
-    with _scene(study, n) as scene:
-        names = _chosen(scene, params, _schedule.mutated(scene))
-        return as_figure(_schedule.schedule(scene, names))
+    """Plot the winner's value of each parameter that forks changed, over the population's."""
+    with _context(study, n) as context:
+        names = _chosen(context, params, _schedule.mutated(context))
+        return as_figure(_schedule.schedule(context, names))
 
 
 def progress(study: Study, *, objective_index: int = 0) -> Figure:
-    """The best value against the steps that the study had spent."""
-    with _scene(study) as scene:
+    """Plot the best value against the steps that the study had spent."""
+    with _context(study) as context:
         return as_figure(
-            _progress.progress(scene, results.objective_in(scene.view, objective_index))
+            _progress.progress(context, results.objective_in(context.view, objective_index))
         )
 
 
 def timeline(study: Study, n: int | None = None) -> Figure:
-    """What each worker ran, and when."""
-    with _scene(study, n) as scene:
-        return as_figure(_timeline.timeline(scene))
+    """Plot what each worker ran, and when."""
+    with _context(study, n) as context:
+        return as_figure(_timeline.timeline(context))
 
 
 def parallel_coordinates(
     study: Study, *, params: Sequence[str] | None = None, objective_index: int = 0
 ) -> Figure:
-    """A line for each trial, through its parameters to its values."""
-    with _scene(study) as scene:
-        names = _chosen(scene, params, _weighing.varied(scene.view.trials))
-        index = results.objective_in(scene.view, objective_index)
-        return as_figure(_parallel.parallel(scene, names, index))
+    """Plot a line for each trial, through its parameters to its values."""
+    with _context(study) as context:
+        names = _chosen(context, params, _importance.varied(context.view.trials))
+        index = results.objective_in(context.view, objective_index)
+        return as_figure(_parallel.parallel(context, names, index))
 
 
 def slices(
     study: Study, *, params: Sequence[str] | None = None, objective_index: int = 0
 ) -> Figure:
-    """The value against each parameter."""
-    with _scene(study) as scene:
-        names = _chosen(scene, params, _weighing.varied(scene.view.trials))
+    """Plot the value against each parameter."""
+    with _context(study) as context:
+        names = _chosen(context, params, _importance.varied(context.view.trials))
         return as_figure(
-            _slices.slices(scene, names, results.objective_in(scene.view, objective_index))
+            _slices.slices(context, names, results.objective_in(context.view, objective_index))
         )
 
 
 def importance(study: Study, *, objective_index: int = 0) -> Figure:
-    """`study.importance()`, as bars."""
-    with _scene(study) as scene:
-        found = _weighing.importance(scene.view, results.objective_in(scene.view, objective_index))
+    """Plot `study.importance()` as bars."""
+    with _context(study) as context:
+        found = _importance.importance(
+            context.view, results.objective_in(context.view, objective_index)
+        )
         return as_figure(importance_bars(found))
 
 
 def pareto_front(study: Study) -> Figure:
-    """The trials in each pair of objectives, with the front starred."""
-    with _scene(study) as scene:
-        return as_figure(_pareto.pareto(scene))
+    """Plot the trials in each pair of objectives, with the front starred."""
+    with _context(study) as context:
+        return as_figure(_pareto.pareto(context))
 
 
 def write_report(study: Study, path: str | os.PathLike[str]) -> None:
     """Write the whole report to an .html file, as `forktune export` does."""
     if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".html":
         raise checks.refuse("path", "a path that ends in .html", path)
-    page.write_report(_checked(study)._driver, Path(path).expanduser())
+    page.write_report(driver_of(_checked(study)), Path(path).expanduser())
 
 
 @contextmanager
-def _scene(study: Study, n: int | None = None) -> Iterator[Scene]:
-    with _checked(study)._driver.reading() as view:
-        yield Scene(driver_of(study), view, None if n is None else results.numbered(view, n))
+def _context(study: Study, n: int | None = None) -> Iterator[ReportContext]:
+    with driver_of(_checked(study)).reading() as view:
+        yield ReportContext(
+            driver_of(study), view, None if n is None else results.numbered(view, n)
+        )
 
 
 def _checked(study: object) -> Study:
@@ -138,12 +142,12 @@ def _checked(study: object) -> Study:
     return study
 
 
-def _chosen(scene: Scene, params: object, default: list[str]) -> list[str]:
+def _chosen(context: ReportContext, params: object, default: list[str]) -> list[str]:
     if params is None:
         return default
     if not isinstance(params, list | tuple) or not params:
         raise checks.refuse("params", "a list of parameters' names", params)
     for name in params:
-        if name not in scene.param_names:
-            raise InvalidArgumentError(checks.unknown("parameter", str(name), scene.param_names))
+        if name not in context.param_names:
+            raise InvalidArgumentError(checks.unknown("parameter", str(name), context.param_names))
     return list(params)

@@ -101,11 +101,11 @@ class StudyReader:
         return found.shares
 
     def _repr_html_(self) -> str:
-        from forktune.report.scene import Scene
+        from forktune.report.context import ReportContext
         from forktune.report.summary import notebook_html
 
         with self._driver.reading() as view:
-            return notebook_html(Scene(self._driver, view))
+            return notebook_html(ReportContext(self._driver, view))
 
     def _freeze(self, view: StudyView, trial: TrialView) -> FrozenTrial:
         return results.freeze(view, trial, self._driver.store.locate)

@@ -19,14 +19,14 @@ study_file_argument = click.argument("file", type=PATH, metavar="STUDY.toml")
 
 
 def from_source(command: F) -> F:
-    """The argument SOURCE, and the option that picks one of its studies."""
+    """Add the argument SOURCE, and the option that picks one of its studies."""
     text = "Which study, if SOURCE holds several."
     named = click.option("--study", "name", metavar="NAME", help=text)(command)
     return click.argument("source", type=PATH)(named)
 
 
 def locate(source: str) -> tuple[str, str | None]:
-    """The storage that SOURCE stands for, and its study if it names one."""
+    """Return the storage that SOURCE stands for, and its study's name if it is a study file."""
     if source.lower().endswith(".toml") and "://" not in source:
         file = StudyFile.read(source)
         return file.storage, file.name

@@ -8,7 +8,7 @@ import click
 from click.shell_completion import get_completion_class
 
 from forktune import __version__
-from forktune.cli import reading, running, scripted, simulating
+from forktune.cli import job_scripts, reading, running, simulating
 from forktune.core.errors import ForktuneError, StaleAttemptError
 from forktune.core.wording import printable
 
@@ -18,7 +18,7 @@ class _Stale(click.ClickException):
 
 
 class _Commands(click.Group):
-    """Mistakes and warnings come as plain messages, never as tracebacks."""
+    """A command group that shows errors and warnings as plain messages, never as tracebacks."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -48,7 +48,7 @@ def completion(shell: str) -> None:
     cls=_Commands,
     commands=[
         *running.COMMANDS,
-        *scripted.COMMANDS,
+        *job_scripts.COMMANDS,
         *reading.COMMANDS,
         simulating.simulate,
         completion,

@@ -44,7 +44,10 @@ NESTED: Mapping[str, Kinds] = {"inner": SCHEDULERS, "restart": RESTARTS, "pertur
 
 
 def build(where: str, table: object, kinds: Kinds) -> Any:
-    """A string stands for a table with only a `type`, which is optional if there is one kind."""
+    """Make the object that a table describes.
+
+    A string stands for a table with only a `type`, which is optional if there is one kind.
+    """
     if not isinstance(table, str | dict):
         raise checks.refuse(where, f'a table, such as {{ type = "{next(iter(kinds))}" }}', table)
     given = {"type": table} if isinstance(table, str) else dict(table)
@@ -73,7 +76,7 @@ def reject_unknown(
 
 
 def _kind(where: str, name: object, kinds: Kinds) -> Callable[..., Any]:
-    """Also by its Python name, and whatever the case and the separators."""
+    """Look a type up by its short or Python name, in any case and with any separators."""
     wanted = _letters(checks.text(f"{where}.type", name))
     for short, kind in kinds.items():
         if wanted in (_letters(short), _letters(kind.__name__)):

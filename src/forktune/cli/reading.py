@@ -21,7 +21,7 @@ from forktune.study import load
 from forktune.ui import export as exporting
 from forktune.ui import tables
 from forktune.ui.status import best_text
-from forktune.ui.text import tally_text
+from forktune.ui.text import counts_text
 
 _trial_argument = click.argument("trial", type=click.IntRange(min=0), required=False)
 
@@ -176,7 +176,7 @@ def studies(source: str, as_json: bool) -> None:
     for name in study_names(storage):
         with load(name, storage) as study, driver_of(study).reading() as view:
             scheduler = view.settings.scheduler.name
-            rows.append([printable(name), printable(scheduler), best_text(view), tally_text(view)])
+            rows.append([printable(name), printable(scheduler), best_text(view), counts_text(view)])
             records.append(
                 {
                     "name": name,

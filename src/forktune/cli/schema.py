@@ -57,7 +57,7 @@ def _table(name: str, kind: Callable[..., Any], *, typed: bool) -> dict[str, Any
 
 
 def _of_type(kind: Any) -> dict[str, Any]:
-    """With its enums written in place, rather than referred to."""
+    """Return a type's JSON Schema, with its enums written in place."""
     schema = msgspec.json.schema(kind)
     enums = schema.pop("$defs", {})
     options = [

@@ -156,7 +156,7 @@ def _parse(path: Path) -> dict[str, Any]:
 
 
 def _syntax_error(message: str, text: str) -> str:
-    """With its line quoted, which also shows a no-break space or a stray carriage return."""
+    """Return the parser's message with its line quoted, which shows invisible characters."""
     lines = text.rstrip().split("\n")
     message = message.replace("at end of document", f"at line {len(lines)}, the end")
     place = re.search(r"at line (\d+)", message)
@@ -166,7 +166,7 @@ def _syntax_error(message: str, text: str) -> str:
 
 
 def _reject_misplaced(keys: dict[str, Any]) -> None:
-    """In TOML, a key that is added at the end of a file belongs to its last table."""
+    """Refuse a plain key inside a table, where TOML puts any key added at the end of a file."""
     for table in ("space", "scheduler", "sampler"):
         for key, value in keys[table].items() if isinstance(keys.get(table), dict) else ():
             is_a_parameter = table == "space" and (isinstance(value, dict) or value == "bool")

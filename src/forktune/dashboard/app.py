@@ -30,14 +30,14 @@ _HOST = re.compile(r"(?:\[(?P<six>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::\d+)?")
 
 
 def application(driver: Driver, names: Collection[str], *, public: bool) -> Starlette:
-    """It answers to `names` and to loopback addresses, and if `public` to any address."""
-    watch = _Watch(driver)
+    """Build the app. It answers to `names` and loopback addresses, or to any if `public`."""
+    cache = _SnapshotCache(driver)
 
     def page(_: Request) -> Response:
-        return HTMLResponse(watch.report.html(watch.latest(), live=True), headers=_HEADERS)
+        return HTMLResponse(cache.report.html(cache.latest(), live=True), headers=_HEADERS)
 
     def data(request: Request) -> Response:
-        snapshot = watch.latest()
+        snapshot = cache.latest()
         if request.query_params.get("have") == snapshot.version:
             return Response(status_code=204, headers=_HEADERS)
         return Response(snapshot.gzipped, media_type="application/gzip", headers=_HEADERS)
@@ -45,40 +45,40 @@ def application(driver: Driver, names: Collection[str], *, public: bool) -> Star
     return Starlette(
         routes=[Route("/", page), Route("/data", data)],
         middleware=[Middleware(_HostCheck, names=names, public=public)],
-        exception_handlers={ForktuneError: watch.unreadable},
+        exception_handlers={ForktuneError: cache.unreadable},
     )
 
 
-class _Watch:
-    """One snapshot for all browsers. It rests for as long as it worked, to spare the CPU."""
+class _SnapshotCache:
+    """Shares one snapshot among all browsers, and spends at most half of the time on refreshing."""
 
     def __init__(self, driver: Driver) -> None:
         self.report = Report(driver)
         self._driver = driver
         self._lock = threading.Lock()
-        self._snapshot = self.report.look()
-        self._rested_at = 0.0
-        self._complaint = ""
+        self._snapshot = self.report.snapshot()
+        self._next_refresh_at = 0.0
+        self._last_error = ""
 
     def latest(self) -> Snapshot:
         with self._lock:
-            if (began := time.monotonic()) >= self._rested_at:
+            if (began := time.monotonic()) >= self._next_refresh_at:
                 with self._driver.reading() as view:
                     if version_of(view) != self._snapshot.version:
-                        self._snapshot = self.report.look()
-                self._rested_at = 2 * time.monotonic() - began
+                        self._snapshot = self.report.snapshot()
+                self._next_refresh_at = 2 * time.monotonic() - began
             return self._snapshot
 
     def unreadable(self, _: Request, error: Exception) -> Response:
         # The message names the storage, so it is for the terminal alone.
-        if self._complaint != (complaint := printable(str(error))):
-            self._complaint = complaint
-            print(f"Error: {complaint}", file=sys.stderr, flush=True)
+        if self._last_error != (message := printable(str(error))):
+            self._last_error = message
+            print(f"Error: {message}", file=sys.stderr, flush=True)
         return PlainTextResponse("The study cannot be read. The terminal says why.", 503, _HEADERS)
 
 
 class _HostCheck:
-    """Another site could point a name of its own at this address, and so read the page."""
+    """Refuses unknown Host headers, so that no other site can read the page by DNS rebinding."""
 
     def __init__(self, app: ASGIApp, names: Collection[str], public: bool) -> None:
         self._app, self._public = app, public

@@ -1,4 +1,4 @@
-"""Listening for browsers."""
+"""The dashboard's HTTP server."""
 
 import errno
 import ipaddress

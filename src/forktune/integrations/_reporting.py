@@ -14,7 +14,7 @@ Monitor: TypeAlias = str | Sequence[str]
 
 
 class Reporter:
-    """Lets the framework end its loop in its own way, since it would take `Unwind` for a crash."""
+    """Reports, and defers a stop until the framework's loop ends, where `Unwind` is no crash."""
 
     def __init__(self, trial: Trial) -> None:
         self.trial = checked_trial(trial)
@@ -55,7 +55,7 @@ def checked_trial(trial: object) -> Trial:
 
 
 def total_steps(trial: Trial, name: str, given: object) -> int:
-    """How far to train, counted from the start of the lineage."""
+    """Return how far to train, counted from the start of the lineage."""
     if given is None and checked_trial(trial).horizon is None:
         raise InvalidArgumentError(
             f"Training needs an end. Set {name}, or give the study a horizon."
@@ -64,12 +64,12 @@ def total_steps(trial: Trial, name: str, given: object) -> int:
 
 
 def resumed_seed(trial: Trial, seed: int, *purpose: str) -> int:
-    """For a generator that cannot be saved. With `seed` itself, it would repeat its first draws."""
+    """Return a new seed for a generator that cannot be saved, so that it repeats no draws."""
     return derive_seed(int(seed), trial.start_step, *purpose) % 2**30
 
 
 def monitored(metrics: Mapping[str, float], monitor: Monitor | None) -> list[float]:
-    """The values to rank by. The default is the last metric, as in boosters' early stopping."""
+    """Return the values to rank by. The default is the last metric, as in early stopping."""
     if not metrics:
         raise InvalidArgumentError(
             "Training gives no metric to report. Pass a validation set, or log a metric."

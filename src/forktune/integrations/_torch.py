@@ -12,7 +12,7 @@ from forktune.core.decisions import ShrinkPerturb
 
 
 def generator_states() -> dict[str, Any]:
-    """A resumed trial has the same seed, and without these would repeat its first draws."""
+    """Return the random generators' states, so that a resumed trial does not repeat its draws."""
     return {
         "python": random.getstate(),
         "numpy": np.random.get_state(),
@@ -38,7 +38,7 @@ def shrink_and_perturb(
 
 
 def on_cpu(state: Any) -> Any:
-    """So that a checkpoint loads on a worker with another GPU, or none."""
+    """Move a state's tensors to the CPU, so that it loads on a worker with another GPU, or none."""
     if isinstance(state, torch.Tensor):
         return state.detach().cpu()
     if isinstance(state, dict):

@@ -46,7 +46,7 @@ def train(
     monitor: Monitor | None = None,
     **options: Any,
 ) -> lightgbm.Booster:
-    """`lightgbm.train`, for a trial that can be pruned, paused, resumed and forked.
+    """Run `lightgbm.train` for a trial that can be pruned, paused, resumed and forked.
 
     `num_boost_round`, by default the horizon, includes the rounds that the trial's checkpoint
     holds, and `params` apply to the rest. `monitor` names the score, such as "valid_0-auc"; the

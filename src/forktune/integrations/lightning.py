@@ -19,7 +19,7 @@ with needs_extra("lightning", "The Lightning integration"):
     from lightning.pytorch.plugins import CheckpointIO
     from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-    from forktune.integrations import _schedules, _torch
+    from forktune.integrations import _lr_schedules, _torch
 
 __all__ = ["fit"]
 
@@ -36,7 +36,7 @@ def fit(
     monitor: Monitor,
     **options: Any,
 ) -> None:
-    """`trainer.fit`, for a trial that can be pruned, paused, resumed and forked.
+    """Run `trainer.fit` for a trial that can be pruned, paused, resumed and forked.
 
     Build `trainer` and `model` anew from the trial's parameters. It reports the logged metric
     `monitor` after each validated epoch, and trains to the horizon unless the trainer has a limit
@@ -72,19 +72,19 @@ def _check(trainer: Trainer) -> None:
 
 
 class _Tuning(Checkpoint):
-    """As a `Checkpoint`, it runs after the other callbacks and the module's own hooks."""
+    """Reports each epoch. It is a `Checkpoint`, so that it runs after all other callbacks."""
 
     def __init__(self, reporter: Reporter, monitor: Monitor, saved: dict[str, Any] | None) -> None:
         self._reporter = reporter
         self._monitor = monitor
         self._saved = saved
-        self._setups: list[_schedules.Setup] = []
+        self._setups: list[_lr_schedules.Setup] = []
         self._validated = False
         self.exception: BaseException | None = None
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # The optimizers are built, and not yet loaded. No data loader has drawn its order yet.
-        self._setups = [_schedules.setup_of(*pair) for pair in _optimizers(trainer)]
+        self._setups = [_lr_schedules.setup_of(*pair) for pair in _optimizers(trainer)]
         if self._saved:
             _torch.restore_generators(self._saved["generators"])
 
@@ -95,7 +95,7 @@ class _Tuning(Checkpoint):
             for pair, own, donor in zip(
                 _optimizers(trainer), self._setups, self._saved["setups"], strict=True
             ):
-                _schedules.apply_mutation(*pair, own, donor)
+                _lr_schedules.apply_mutation(*pair, own, donor)
         if self._saved["in_epoch"] and pl_module.automatic_optimization:
             _step_plateau_schedulers(trainer, self._saved["metrics"])
 
@@ -132,7 +132,7 @@ class _Tuning(Checkpoint):
 
 
 def _step_plateau_schedulers(trainer: Trainer, metrics: dict[str, Any]) -> None:
-    """Lightning steps them after an epoch's checkpoint, so each resume would lose that step."""
+    """Step the plateau schedulers now. Lightning does after saving, so a resume loses a step."""
     for config in trainer.lr_scheduler_configs:
         due = config.interval == "epoch" and trainer.current_epoch % config.frequency == 0
         if due and config.reduce_on_plateau and config.monitor in metrics:
@@ -140,7 +140,7 @@ def _step_plateau_schedulers(trainer: Trainer, metrics: dict[str, Any]) -> None:
 
 
 def _optimizers(trainer: Trainer) -> list[tuple[Any, list[Any]]]:
-    """Each with its schedulers."""
+    """Return each optimizer with its schedulers."""
     schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
     return [
         (optimizer, [each for each in schedulers if each.optimizer is optimizer])
@@ -150,7 +150,7 @@ def _optimizers(trainer: Trainer) -> list[tuple[Any, list[Any]]]:
 
 @contextmanager
 def _attached(trainer: Any, tuning: _Tuning) -> Iterator[None]:
-    """Lightning turns Ctrl-C and SIGTERM into an exit, which would count as the trial's failure."""
+    """Attach the trial to the trainer, and keep Ctrl-C and SIGTERM from failing the trial."""
     trainer.callbacks.append(tuning)
     try:
         yield

@@ -49,7 +49,7 @@ def learn(
     score: Callable[[Model], Any] | None = None,
     **options: Any,
 ) -> Model:
-    """`model.learn`, for a trial that can be pruned, paused, resumed and forked.
+    """Run `model.learn` for a trial that can be pruned, paused, resumed and forked.
 
     Build `model` anew from the trial's parameters. What the checkpoint has learnt is loaded into
     it, and no hyperparameter. `total_timesteps`, by default the horizon, includes the checkpoint's.
@@ -160,8 +160,9 @@ def _resume(trial: Trial, model: BaseAlgorithm, state: dict[str, Any]) -> None:
 
 
 def _learnt_variables(model: BaseAlgorithm) -> dict[str, torch.Tensor]:
-    """SAC's entropy coefficient is among them only when it is learnt, and not when it is set."""
-    named = {name: recursive_getattr(model, name) for name in model._get_torch_save_params()[1]}
+    """Return the trained tensors outside the policy, such as SAC's entropy coefficient."""
+    _, names = model._get_torch_save_params()  # noqa: SLF001 (SB3 lists them nowhere else.)
+    named = {name: recursive_getattr(model, name) for name in names}
     return {name: value for name, value in named.items() if getattr(value, "requires_grad", False)}
 
 
@@ -170,7 +171,7 @@ def _present(owner: object, names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _capture_replay(buffer: Any) -> dict[str, Any]:
-    """Only the rows in use: a buffer is allocated whole, often for a million steps."""
+    """Copy the replay buffer's rows that are in use. It is allocated whole, and often huge."""
     # One more row can hold the next observation, and HER has a column with a row for each env.
     rows = buffer.buffer_size if buffer.full else max(buffer.pos + 1, buffer.n_envs)
     return {
@@ -199,7 +200,7 @@ def _restore_replay(buffer: Any, saved: dict[str, Any]) -> None:
 
 
 def _arrays(buffer: object) -> dict[tuple[str, str], Any]:
-    """A buffer's columns. Observations that are dicts have one for each key."""
+    """Return a buffer's arrays. Observations that are dicts have one for each key."""
     return {
         (name, key): array
         for name, value in vars(buffer).items()

@@ -63,14 +63,14 @@ class TensorBoardListener:
             yield _restart(event.step + 1)
 
     def _step(self, trial: int, step: int) -> int:
-        """Instances come in any order, and TensorBoard drops what precedes a step back."""
+        """Return a report's x. Instances are counted, as TensorBoard drops a step back."""
         if self._ordered:
             return step
         self._instances[trial] += 1
         return self._instances[trial]
 
     def _append(self, trial: int, records: Iterable[Any]) -> None:
-        """One file a trial, written at once, so that no crash or second driver tears a record."""
+        """Append to the trial's file in one write, so that a record is never torn."""
         writer = RecordWriter(buffer := io.BytesIO())
         for record in records:
             writer.write(record.SerializeToString())
@@ -81,7 +81,7 @@ class TensorBoardListener:
 
 
 def _history(lineage: Sequence[FrozenTrial]) -> list[tuple[int, dict[str, float]]]:
-    """The reports that led to the last trial's weights: each donor's up to the fork."""
+    """Return the reports that led to the last trial's weights: each donor's up to the fork."""
     points, limit = {}, float("inf")
     for trial in reversed(lineage):
         for step, value in trial.reports.items():
@@ -105,7 +105,7 @@ def _scalars(
 
 
 def _closing(event: Event) -> Iterator[Any]:
-    """The score and the parameters, for the HParams table."""
+    """Return the score and the parameters, for the HParams table."""
     yield _point(event.step, _numbered("score", event.values or ()))
     shown = {name: "None" if value is None else value for name, value in event.params.items()}
     yield _record(step=event.step, summary=hparams_pb(shown, trial_id=f"trial-{event.trial:04d}"))

@@ -27,7 +27,7 @@ def train(
     monitor: Monitor | None = None,
     **options: Any,
 ) -> xgboost.Booster:
-    """`xgboost.train`, for a trial that can be pruned, paused, resumed and forked.
+    """Run `xgboost.train` for a trial that can be pruned, paused, resumed and forked.
 
     `num_boost_round`, by default the horizon, includes the rounds that the trial's checkpoint
     holds, and `params` apply to the rest. `monitor` names the score, such as "valid-logloss"; the

@@ -26,7 +26,7 @@ from forktune.trial import Trial, attempt_of
 from forktune.workers.objective import ExternalObjective
 
 if TYPE_CHECKING:
-    from forktune.programs.child import Child
+    from forktune.programs.process import ProgramProcess
 
 DEFAULT_GRACE = 3.0
 
@@ -83,7 +83,7 @@ class Subprocess(ExternalObjective):
 
     def __call__(self, trial: Trial) -> Any:
         # Here, since most users of forktune never need what these import.
-        from forktune.programs.child import Child
+        from forktune.programs.process import ProgramProcess
         from forktune.workers.process_tree import fate
 
         attempt = attempt_of(trial)
@@ -93,7 +93,7 @@ class Subprocess(ExternalObjective):
         command = render(self._command, facts | params)
         with workspace.log.open("wb", buffering=0) as log:
             try:
-                child = Child(
+                process = ProgramProcess(
                     command,
                     _environment(facts, params),
                     self._folder,
@@ -108,11 +108,11 @@ class Subprocess(ExternalObjective):
                 ) from None
             fault, value = None, None
             try:
-                value = self._follow(child, trial, workspace)
+                value = self._follow(process, trial, workspace)
             except InvalidArgumentError as error:
                 fault = str(error)
             finally:
-                status = child.end()
+                status = process.end()
         if not (fault or attempt.stopped):
             if status:
                 fault = f"The program {fate(status)}."
@@ -124,14 +124,14 @@ class Subprocess(ExternalObjective):
         if fault:
             workspace.blame_a_full_disk()
             raise ProgramError(
-                "\n".join(filter(None, [fault, child.tail(), f"Log: {workspace.log}"]))
+                "\n".join(filter(None, [fault, process.tail(), f"Log: {workspace.log}"]))
             )
         return value
 
-    def _follow(self, child: "Child", trial: Trial, workspace: Workspace) -> Any:
+    def _follow(self, process: "ProgramProcess", trial: Trial, workspace: Workspace) -> Any:
         """Pass on its reports until it exits or must stop, and return its final value, if any."""
         final, attempt = None, attempt_of(trial)
-        for stream, line in child.lines():
+        for stream, line in process.lines():
             if (message := self._read(stream, line)) is None:
                 continue
             try:
@@ -145,10 +145,10 @@ class Subprocess(ExternalObjective):
                 hint = str(error).replace("trial.steps()", "the steps after FORKTUNE_START_STEP")
                 raise malformed(line.text, hint) from None
             if message.wait:
-                child.answer("stop" if attempt.stopped else "continue")
+                process.answer("stop" if attempt.stopped else "continue")
             if attempt.stopped:
                 if message.wait:
-                    child.let_exit()
+                    process.let_exit()
                 break
         return final
 
@@ -159,7 +159,7 @@ class Subprocess(ExternalObjective):
 
 
 def describe_start(trial: Trial) -> dict[str, Scalar]:
-    """Where and how an attempt starts, as plain values."""
+    """Return where and how an attempt starts, as plain values."""
     mode = trial.restart_mode
     shrinks = mode if isinstance(mode, ShrinkPerturb) else None
     return {

@@ -1,4 +1,4 @@
-"""From a program's output to its reports."""
+"""Parsing a program's output into reports."""
 
 import json
 import re
@@ -28,7 +28,7 @@ class Line(NamedTuple):
 
 
 class Message(NamedTuple):
-    """A report; or with no `step`, the final value."""
+    """A report that a program printed. With no `step`, it is the final value."""
 
     value: Any
     step: int | None = None
@@ -44,7 +44,7 @@ class LineSplitter:
         self._pending = b""
 
     def feed(self, chunk: bytes) -> Iterator[Line]:
-        """An empty chunk is the end of the stream."""
+        """Yield the lines that `chunk` completes. An empty chunk ends the stream."""
         data, start = self._pending + (chunk or b"\n"), 0
         lines = []
         for end in _LINE_END.finditer(data):
@@ -59,7 +59,7 @@ class LineSplitter:
 
 
 def parse_report(line: str) -> Message | None:
-    """None for a line that is no report. One that begins as a report must be a valid one."""
+    """Return a line's report, or None if it has none. A malformed report raises."""
     before, marker, body = line.partition(MARKER)
     if not marker:
         return None

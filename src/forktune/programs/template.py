@@ -15,7 +15,7 @@ _TOKEN = re.compile(
 
 
 def render(command: Sequence[str], values: Mapping[str, Scalar]) -> list[str]:
-    """`{name}` and `{name:format}` are filled in. `{name?text}` is `text`, or is left out."""
+    """Return the arguments with `{name}`, `{name:format}` and `{name?text}` filled in."""
     arguments = []
     for argument in command:
         if conditional := _CONDITIONAL.fullmatch(argument):

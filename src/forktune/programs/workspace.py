@@ -17,7 +17,7 @@ class Workspace:
             self.log = patiently(lambda: store.log_file(attempt.id))
 
     def record(self, ref: str) -> None:
-        """What a program saved in its folder is managed. Any other reference is its own."""
+        """Bind a checkpoint to the next report. It is managed if it is in the program's folder."""
         path = Path(os.path.normpath(self._cwd / ref))
         if path.is_relative_to(self.folder):
             inside = f"{self.folder.name}/{path.relative_to(self.folder)}"
@@ -26,6 +26,6 @@ class Workspace:
             self._attempt.record_checkpoint(ref)
 
     def blame_a_full_disk(self) -> None:
-        """A program that failed for want of room has not failed its trial."""
+        """Raise a storage error if the disk is full, so that the trial does not fail for it."""
         with self._attempt.storage_errors_unwind():
             self._attempt.saver.store.blame_a_full_disk()

@@ -10,8 +10,8 @@ from forktune.core.checks import Scalar
 from forktune.core.ranking import Direction
 from forktune.core.space import Numeric
 from forktune.core.wording import count
-from forktune.report.drawing import Json, plain, titled
-from forktune.report.scene import Scene, spread
+from forktune.report.context import ReportContext, evenly_spaced
+from forktune.report.drawing import Json, axis_layout, escaped
 from forktune.ui.text import short
 
 # The ratio of a high value to the lowest, above which a loss is easier to read on a log axis.
@@ -24,7 +24,7 @@ _MOST_TICKS = 12
 
 @dataclass(frozen=True)
 class ValueAxis:
-    """It leaves out the far worse values, or one run that diverged would flatten all others."""
+    """An axis for objective values. It leaves out outliers, which would flatten the rest."""
 
     title: str
     log: bool
@@ -37,7 +37,7 @@ class ValueAxis:
     def of(
         cls, title: str, direction: Direction, values: Sequence[float], keep: Iterable[float] = ()
     ) -> Self:
-        """`keep` are values that must show."""
+        """Fit an axis to `values`. Those in `keep` are never left out."""
         worst_last = sorted(filter(math.isfinite, values), reverse=direction == "maximize")
         not_finite = len(values) - len(worst_last)
         if not worst_last:
@@ -55,7 +55,7 @@ class ValueAxis:
         return cls(title, log, best, shown[-1], len(worst_last) - len(shown), not_finite)
 
     def layout(self) -> Json:
-        axis = titled(self.title, **_scale(self.best, self.worst, self.log))
+        axis = axis_layout(self.title, **_scale(self.best, self.worst, self.log))
         if self.beyond:
             low, high = sorted(map(self._scaled, (self.best, self.worst)))
             axis["range"] = [low - _MARGIN * (high - low), high + _MARGIN * (high - low)]
@@ -67,7 +67,7 @@ class ValueAxis:
         return [beyond] * bool(self.beyond) + [not_finite] * bool(self.not_finite)
 
     def share(self, value: float) -> float:
-        """From 0 at the lowest to 1 at the highest. What is off the scale is at its end."""
+        """Return a value's place, from 0 to 1. What is off the scale is at its end."""
         low, high = sorted((self.best, self.worst))
         return _share(self._scaled(min(max(value, low), high)), *map(self._scaled, (low, high)))
 
@@ -75,25 +75,25 @@ class ValueAxis:
         return math.log10(value) if self.log else value
 
 
-def value_name(scene: Scene, objective_index: int) -> str:
-    name = f"objective {objective_index}" if scene.several else "value"
-    better = "lower" if scene.view.directions[objective_index] == "minimize" else "higher"
+def value_name(context: ReportContext, objective_index: int) -> str:
+    name = f"objective {objective_index}" if context.several else "value"
+    better = "lower" if context.view.directions[objective_index] == "minimize" else "higher"
     return f"{name} ({better} is better)"
 
 
-def score_axis(scene: Scene, objective_index: int) -> ValueAxis:
-    """For the trials' scores in one objective."""
+def score_axis(context: ReportContext, objective_index: int) -> ValueAxis:
+    """Return the axis for the trials' scores in one objective."""
     return ValueAxis.of(
-        value_name(scene, objective_index),
-        scene.view.directions[objective_index],
-        [score[objective_index] for score in scene.scores.values()],
-        keep=[scene.scores[trial.number][objective_index] for trial in scene.leaders],
+        value_name(context, objective_index),
+        context.view.directions[objective_index],
+        [score[objective_index] for score in context.scores.values()],
+        keep=[context.scores[trial.number][objective_index] for trial in context.leaders],
     )
 
 
 @dataclass(frozen=True)
 class ParamAxis:
-    """Numbers stand at their values, and choices at 0, 1, 2 and so on."""
+    """An axis for one parameter. Numbers stand at their values, and choices at 0, 1, 2, ..."""
 
     name: str
     low: float
@@ -103,8 +103,8 @@ class ParamAxis:
     choices: dict[str, tuple[int, Scalar]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, scene: Scene, name: str) -> Self:
-        trials = [trial for trial in scene.view.trials if name in trial.params]
+    def of(cls, context: ReportContext, name: str) -> Self:
+        trials = [trial for trial in context.view.trials if name in trial.params]
         values = [trial.params[name] for trial in trials]
         space = latest_space(trials, name)
         numbers = [value for value in values if isinstance(value, int | float)]
@@ -124,22 +124,22 @@ class ParamAxis:
         return value
 
     def share(self, value: Scalar) -> float:
-        """From 0 at the lowest to 1 at the highest."""
+        """Return a value's place, from 0 at the lowest to 1 at the highest."""
         places = (self.place(value), self.low, self.high)
         return _share(*(map(math.log, places) if self.log else places))
 
     def ticks(self) -> list[Scalar]:
         if self.choices:
-            return spread([value for _, value in self.choices.values()], _MOST_TICKS)
+            return evenly_spaced([value for _, value in self.choices.values()], _MOST_TICKS)
         return list(dict.fromkeys([self.low, self.high]))
 
     def layout(self) -> Json:
         if not self.choices:
-            return titled(self.name, **_scale(self.low, self.high, self.log))
-        return titled(
+            return axis_layout(self.name, **_scale(self.low, self.high, self.log))
+        return axis_layout(
             self.name,
             tickvals=[self.place(value) for value in self.ticks()],
-            ticktext=[plain(short(value), 16) for value in self.ticks()],
+            ticktext=[escaped(short(value), 16) for value in self.ticks()],
             range=[-0.5, self.high + 0.5],
         )
 

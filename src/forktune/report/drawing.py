@@ -12,14 +12,14 @@ from typing import Any, NamedTuple, TypeAlias
 from forktune.core.records import TrialView
 from forktune.core.states import TrialState
 from forktune.core.wording import printable, show_values
-from forktune.report.scene import Scene
+from forktune.report.context import ReportContext
 from forktune.ui.text import short
 
 Json: TypeAlias = dict[str, Any]
 
 
-class Look(NamedTuple):
-    """A colour that shows on white and on black, and a shape for those who cannot tell it."""
+class Style(NamedTuple):
+    """A colour that shows on white and on black, and a shape for colour-blind readers."""
 
     colour: str
     symbol: str
@@ -27,16 +27,16 @@ class Look(NamedTuple):
     pattern: str = ""
 
 
-LOOKS = {
-    TrialState.PRUNED: Look("#8b95a5", "x", "✖", "/"),
-    TrialState.PAUSED: Look("#a274dd", "square", "■", "."),
-    TrialState.WAITING: Look("#a59433", "circle-open", "○", "-"),
-    TrialState.FAILED: Look("#e0445c", "triangle-down", "▼", "x"),
-    TrialState.COMPLETE: Look("#3884dc", "circle", "●"),
-    TrialState.RUNNING: Look("#12a383", "triangle-right", "▶", "|"),
+STATE_STYLES = {
+    TrialState.PRUNED: Style("#8b95a5", "x", "✖", "/"),
+    TrialState.PAUSED: Style("#a274dd", "square", "■", "."),
+    TrialState.WAITING: Style("#a59433", "circle-open", "○", "-"),
+    TrialState.FAILED: Style("#e0445c", "triangle-down", "▼", "x"),
+    TrialState.COMPLETE: Style("#3884dc", "circle", "●"),
+    TrialState.RUNNING: Style("#12a383", "triangle-right", "▶", "|"),
 }
-WINNER = Look("#ef8200", "star", "★")
-FORK = Look("#748095", "diamond-open", "◇")
+WINNER = Style("#ef8200", "star", "★")
+FORK = Style("#748095", "diamond-open", "◇")
 FAINT = "rgba(139,149,165,0.55)"
 
 # Plotly reads tags in any text, %{…} in a hover's template, and $…$ in a notebook.
@@ -46,7 +46,7 @@ _PARAMS_ON_HOVER = 8
 
 @dataclass
 class Chart:
-    """One figure, or one for each parameter, and whatever its reader must be told."""
+    """One figure, or one for each parameter, with the notes that are printed beside it."""
 
     panels: list[Json]
     notes: list[str] = field(default_factory=list)
@@ -78,8 +78,8 @@ class Layer:
         return {"x": self._x, "y": self._y, "customdata": self._trials} | hover | self._style
 
 
-class Grips(Layer):
-    """Unseen points along level lines, since Plotly lets the mouse pick only points."""
+class HoverTargets(Layer):
+    """Invisible points along level lines, since Plotly lets the mouse pick only points."""
 
     def __init__(self, spacing: float) -> None:
         super().__init__("grips", "lines", line={"width": 0})
@@ -87,18 +87,20 @@ class Grips(Layer):
 
     def along(self, trial: int, start: int, end: int, y: float, hover: str) -> None:
         parts = max(round((end - start) / self._spacing), 1)
-        xs = [coarse(start + (end - start) * (part + 0.5) / parts) for part in range(parts)]
+        xs = [rounded(start + (end - start) * (part + 0.5) / parts) for part in range(parts)]
         if end > start:
             self.add(trial, xs, [y] * parts, hover)
 
 
-def markers(name: str, look: Look, size: int = 7, **style: Any) -> Layer:
+def markers(name: str, look: Style, size: int = 7, **style: Any) -> Layer:
     marker = {"color": look.colour, "symbol": look.symbol, "size": size, "opacity": 0.9}
     if look.symbol.endswith("open"):
         marker["line"] = {"width": 1.5}
     elif look.symbol.startswith("triangle"):
         marker["size"] = size + 3
-    return Layer(f"{look.symbol}-marks", "markers", marker=marker, **keyed(name, look), **style)
+    return Layer(
+        f"{look.symbol}-marks", "markers", marker=marker, **legend_entry(name, look), **style
+    )
 
 
 def lines(uid: str, colour: str, width: float, dash: str = "solid", **style: Any) -> Layer:
@@ -106,18 +108,18 @@ def lines(uid: str, colour: str, width: float, dash: str = "solid", **style: Any
 
 
 def undrawn(mode: str) -> Layer:
-    """For the trials that a view has no room for. The page shows one when it is selected."""
+    """Return a hidden layer for the trials left out. The page shows one when it is selected."""
     return Layer(f"undrawn-{mode}", mode, visible=False)
 
 
-def keyed(name: str, look: Look) -> Json:
-    """An entry in the legend, which also hides the traces whose `legendgroup` is `name`."""
+def legend_entry(name: str, look: Style) -> Json:
+    """Return a legend entry, which also hides the traces whose `legendgroup` is `name`."""
     key = {"glyph": look.glyph, "colour": look.colour}
     return {"name": name, "legendgroup": name, "showlegend": True, "meta": key}
 
 
 def state_markers() -> dict[TrialState, Layer]:
-    return {state: markers(state.value, look) for state, look in LOOKS.items()}
+    return {state: markers(state.value, look) for state, look in STATE_STYLES.items()}
 
 
 def figure(layers: Iterable[Layer], **layout: Any) -> Json:
@@ -125,15 +127,15 @@ def figure(layers: Iterable[Layer], **layout: Any) -> Json:
     return {"data": [trace for trace in traces if trace["x"]], "layout": layout}
 
 
-def plain(text: str, most: int = 60) -> str:
-    """A user's text, such that Plotly shows it as it is."""
+def escaped(text: str, most: int = 60) -> str:
+    """Escape and shorten a user's text, so that Plotly shows it as it is."""
     if not text.isprintable():
         text = printable(text)
     return (text if len(text) <= most else f"{text[: most - 1]}…").translate(_ENTITIES)
 
 
-def titled(title: str, **more: Any) -> Json:
-    return {"title": {"text": plain(title)}} | more
+def axis_layout(title: str, **more: Any) -> Json:
+    return {"title": {"text": escaped(title)}} | more
 
 
 def tint(colour: str, opacity: float) -> str:
@@ -141,40 +143,40 @@ def tint(colour: str, opacity: float) -> str:
     return f"rgba({red},{green},{blue},{opacity:.2f})"
 
 
-def coarse(value: float) -> float:
-    """With few enough digits that ten thousand trials fit in a mail."""
+def rounded(value: float) -> float:
+    """Round to seven digits, to keep a page of ten thousand trials small enough to mail."""
     return float(f"{value:.7g}")
 
 
-def trial_hover(scene: Scene, trial: TrialView) -> str:
-    score = scene.scores.get(trial.number)
+def trial_hover(context: ReportContext, trial: TrialView) -> str:
+    score = context.scores.get(trial.number)
     head = f"<b>Trial {trial.number}</b>, {trial.state}"
     params = list(trial.params.items())[:_PARAMS_ON_HOVER]
-    rows = (plain(f"{name} = {short(value)}") for name, value in params)
+    rows = (escaped(f"{name} = {short(value)}") for name, value in params)
     return "<br>".join([f"{head}: {show_values(score)}" if score else head, *rows])
 
 
-def fork_hover(scene: Scene, child: TrialView) -> str:
+def fork_hover(context: ReportContext, child: TrialView) -> str:
     assert child.origin is not None
-    donor, step = scene.view.trials[child.origin.parent], child.origin.parent_step
-    where = f"{plain(scene.view.unit)} {step}"
+    donor, step = context.view.trials[child.origin.parent], child.origin.parent_step
+    where = f"{escaped(context.view.unit)} {step}"
     changes = [
-        plain(f"{name}: {short(donor.params[name])} → {short(value)}")
+        escaped(f"{name}: {short(donor.params[name])} → {short(value)}")
         for name, value in child.origin.mutation.items()
     ]
     head = f"<b>Trial {child.number}</b>, forked from {donor.number} at {where}"
     return "<br>".join([head, *(changes[:_PARAMS_ON_HOVER] or ["no parameter changed"])])
 
 
-def step_marks(scene: Scene) -> list[Json]:
-    """A dotted line at each rung or boundary."""
+def step_marks(context: ReportContext) -> list[Json]:
+    """Return a dotted line for each rung or boundary."""
     line = {"color": FAINT, "width": 1, "dash": "dot"}
     shape = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": line, "layer": "below"}
-    return [shape | {"x0": step, "x1": step} for step in scene.marks]
+    return [shape | {"x0": step, "x1": step} for step in context.marks]
 
 
-def thinning_note(scene: Scene, drawn: int, total: int) -> list[str]:
+def thinning_note(context: ReportContext, drawn: int, total: int) -> list[str]:
     if drawn == total:
         return []
-    whole = f" The {scene.lineages_name} is kept whole." if scene.leaders else ""
+    whole = f" The {context.lineages_name} is kept whole." if context.leaders else ""
     return [f"Thinned: {drawn:,} of {total:,} trials are drawn, the best among them.{whole}"]

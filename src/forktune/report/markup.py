@@ -1,4 +1,4 @@
-"""HTML in which a plain string is always text."""
+"""Building HTML, with every plain string escaped."""
 
 from collections.abc import Iterable
 from html import escape
@@ -16,7 +16,7 @@ Content: TypeAlias = "str | Iterable[Content] | None"
 
 
 def tag(name: str, *children: Content, **attributes: object) -> Html:
-    """`name` may carry classes: "p.note". An attribute's underscores become hyphens."""
+    """Return an element. `name` may carry classes, as "p.note"; `_` in an attribute becomes `-`."""
     name, *classes = name.split(".")
     attributes |= {"class": " ".join(classes)} if classes else {}
     listed = (f' {key.replace("_", "-")}="{escape(str(to))}"' for key, to in attributes.items())

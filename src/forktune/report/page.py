@@ -15,8 +15,8 @@ from forktune.core.view import StudyView
 from forktune.core.wording import printable
 from forktune.driver.driver import Driver
 from forktune.driver.garbage_collection import without_collections
+from forktune.report.context import ReportContext
 from forktune.report.markup import Html, asset, tag
-from forktune.report.scene import Scene
 from forktune.report.summary import Summary, setup_text
 from forktune.report.table import table
 from forktune.report.views import Importances, views
@@ -46,7 +46,7 @@ class Snapshot(msgspec.Struct, frozen=True):
 
 
 class Report:
-    """One study's page, for one thread at a time. Each look reads only what the log has gained."""
+    """Renders one study's page, on one thread at a time, reading only new events each time."""
 
     def __init__(self, driver: Driver) -> None:
         with needs_extra("plots", "The report"):
@@ -57,17 +57,17 @@ class Report:
         with driver.reading() as view:
             self._chronicle = Chronicle(view.settings)
 
-    def look(self) -> Snapshot:
+    def snapshot(self) -> Snapshot:
         with self._driver.reading() as view, without_collections():
-            scene = Scene(self._driver, view, chronicle=self._chronicle)
-            setup, summary = printable(setup_text(scene)), Summary(scene, links=True).html()
+            context = ReportContext(self._driver, view, chronicle=self._chronicle)
+            setup, summary = printable(setup_text(context)), Summary(context, links=True).html()
             data = {
                 "version": version_of(view),
                 "name": printable(view.name),
                 "setup": setup,
                 "summary": str(summary),
-                "views": views(scene, self._importances),
-                "table": table(scene),
+                "views": views(context, self._importances),
+                "table": table(context),
             }
             gzipped = gzip.compress(msgspec.json.encode(data), compresslevel=3, mtime=0)
             return Snapshot(version_of(view), view.name, setup, summary, gzipped)
@@ -86,7 +86,7 @@ class Report:
         )
 
     def _policy(self, live: bool) -> str:
-        """The browser runs no script but these, and lets nothing reach another origin."""
+        """Return a Content Security Policy that allows only these scripts, and no other origin."""
         digests = (hashlib.sha256(script.encode()).digest() for script in self._scripts)
         hashes = " ".join(f"'sha256-{base64.b64encode(digest).decode()}'" for digest in digests)
         return (
@@ -96,10 +96,10 @@ class Report:
 
 
 def version_of(view: StudyView) -> str:
-    """Tells studies apart too, since a tab may stay open while another takes over its port."""
+    """Return a token that changes when the study does, or when another takes over the port."""
     return f"{view.settings.uid}-{view.position}"
 
 
 def write_report(driver: Driver, path: Path) -> None:
     report = Report(driver)
-    path.write_text(report.html(report.look(), live=False), encoding="utf-8")
+    path.write_text(report.html(report.snapshot(), live=False), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""The answer, as HTML: the top of the page, and all that a notebook shows. It needs no extra."""
+"""The summary in HTML: the top of the page, and all that a notebook shows. It needs no extra."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,10 +7,11 @@ from forktune.core import results
 from forktune.core.records import TrialView
 from forktune.core.states import TrialState
 from forktune.core.wording import count, show, show_values
-from forktune.report import tally
-from forktune.report.drawing import LOOKS
+from forktune.driver.driver import Driver
+from forktune.report import trial_endings
+from forktune.report.context import ReportContext, evenly_spaced
+from forktune.report.drawing import STATE_STYLES
 from forktune.report.markup import Content, Html, asset, tag
-from forktune.report.scene import Scene, spread
 from forktune.ui.text import plural, short
 
 _MOST_CAUSES = 8
@@ -20,18 +21,24 @@ _MOST_COLUMNS = 24
 _LONGEST_TEXT = 240
 
 
-def notebook_html(scene: Scene) -> str:
+def study_html(driver: Driver) -> str:
+    """Return the summary with its heading and styles, as a notebook shows it."""
+    with driver.reading() as view:
+        return notebook_html(ReportContext(driver, view))
+
+
+def notebook_html(context: ReportContext) -> str:
     return tag(
         "div.forktune",
         tag("style", Html(asset("summary.css"))),
-        tag("h3.name", scene.view.name),
-        tag("p.setup", setup_text(scene)),
-        Summary(scene, links=False).html(),
+        tag("h3.name", context.view.name),
+        tag("p.setup", setup_text(context)),
+        Summary(context, links=False).html(),
     )
 
 
-def setup_text(scene: Scene) -> str:
-    settings = scene.view.settings
+def setup_text(context: ReportContext) -> str:
+    settings = context.view.settings
     parts = [settings.scheduler.name, settings.sampler.name, ", ".join(settings.directions)]
     if settings.horizon:
         parts.append(f"up to {count(settings.horizon, settings.unit)}")
@@ -41,29 +48,29 @@ def setup_text(scene: Scene) -> str:
 
 
 class Summary:
-    """With `links`, each trial's number is a button that the page makes select it."""
+    """Renders the summary. With `links`, each trial's number is a button that selects it."""
 
-    def __init__(self, scene: Scene, *, links: bool) -> None:
-        self._scene, self._view, self._links = scene, scene.view, links
+    def __init__(self, context: ReportContext, *, links: bool) -> None:
+        self._context, self._view, self._links = context, context.view, links
 
     def html(self) -> Html:
         tiles = tag("div.tiles", self._best_tile(), self._trials_tile(), self._cost_tiles())
         return tag("div.summary", tiles, tag("div.blocks", self._answer(), self._endings()))
 
     def _best_tile(self) -> Html:
-        scene = self._scene
-        if not scene.leaders:
-            why = "no trial is complete" if scene.several else "no trial has a value"
-            return _tile("none", "Pareto front" if scene.several else "Best value", "none", why)
-        if scene.several:
+        context = self._context
+        if not context.leaders:
+            why = "no trial is complete" if context.several else "no trial has a value"
+            return _tile("none", "Pareto front" if context.several else "Best value", "none", why)
+        if context.several:
             of = f"of {len(self._view.by_state[TrialState.COMPLETE]):,} complete"
-            return _tile("best", "Pareto front", count(len(scene.leaders), "trial"), of)
-        [best] = scene.leaders
+            return _tile("best", "Pareto front", count(len(context.leaders), "trial"), of)
+        [best] = context.leaders
         title, where = "Best value", None
         if best.state is not TrialState.COMPLETE:
             title = "Best so far"
-            where = f", {best.state} at {self._view.unit} {scene.reached(best)}"
-        value = show_values(scene.scores[best.number])
+            where = f", {best.state} at {self._view.unit} {context.reached(best)}"
+        value = show_values(context.scores[best.number])
         return _tile("best", title, value, ["trial ", self._trial(best), where])
 
     def _trials_tile(self) -> Html:
@@ -81,17 +88,19 @@ class Summary:
         title = units[0].upper() + units[1:]
         budget = f"of a budget of {view.plan.budget:,}" if view.plan.budget else "by all trials"
         yield _tile("spent", f"{title} spent", f"{view.steps_spent:,}", budget)
-        if saved := tally.steps_saved(self._scene):
+        if saved := trial_endings.steps_saved(self._context):
             share = f"{saved / (saved + view.steps_spent):.0%} of the full cost"
             yield _tile("saved", f"{title} saved", f"{saved:,}", share)
         if view.forks:
-            inherited = f"inherited {count(tally.steps_inherited(self._scene), view.unit)}"
+            inherited = (
+                f"inherited {count(trial_endings.steps_inherited(self._context), view.unit)}"
+            )
             yield _tile("forks", "Forks", f"{view.forks:,}", inherited)
 
     def _answer(self) -> Html | None:
-        if not (leaders := self._scene.leaders):
+        if not (leaders := self._context.leaders):
             return None
-        if self._scene.several:
+        if self._context.several:
             return self._front(leaders)
         [best] = leaders
         line = results.training_line(self._view, best)
@@ -125,10 +134,10 @@ class Summary:
         return _table(["trial", f"from {self._view.unit}", *names], rows)
 
     def _front(self, leaders: Sequence[TrialView]) -> Html:
-        scores, names = self._scene.scores, self._scene.param_names[:_MOST_COLUMNS]
+        scores, names = self._context.scores, self._context.param_names[:_MOST_COLUMNS]
         maximized = self._view.directions[0] == "maximize"
         best_first = sorted(leaders, key=lambda trial: scores[trial.number], reverse=maximized)
-        shown = spread(best_first, _MOST_FRONT_ROWS)
+        shown = evenly_spaced(best_first, _MOST_FRONT_ROWS)
         rows = (
             tag(
                 "tr",
@@ -145,22 +154,22 @@ class Summary:
 
     def _endings(self) -> Html | None:
         blocks = []
-        if stops := tally.stops(self._scene):
+        if stops := trial_endings.stops(self._context):
             last = max(stops, key=lambda group: len(group.trials)).trials[-1]
             reason = _clipped(last.reason or "")
             example = tag("p.example", "For example, trial ", self._trial(last), f": {reason}")
             blocks.append(_block("stops", "Why the others stopped", self._groups(stops), example))
-        if failures := tally.failures(self._scene):
+        if failures := trial_endings.failures(self._context):
             rest = sum(len(group.trials) for group in failures[_MOST_CAUSES:])
             more = tag("p", f"And {rest:,} of other causes.") if rest else None
             listed = self._groups(failures[:_MOST_CAUSES])
             blocks.append(_block("failures", "Failures, by cause", listed, more))
         return tag("div.endings", blocks) if blocks else None
 
-    def _groups(self, groups: Sequence[tally.Group]) -> Html:
+    def _groups(self, groups: Sequence[trial_endings.Group]) -> Html:
         return tag("ul.groups", map(self._group, groups))
 
-    def _group(self, group: tally.Group) -> Html:
+    def _group(self, group: trial_endings.Group) -> Html:
         first, *others = map(self._trial, group.trials[:_MOST_TRIALS_NAMED])
         named = [first, *([", ", other] for other in others)]
         more = ", …" * (len(group.trials) > len(named))
@@ -203,7 +212,7 @@ def _parameters(trial: TrialView) -> Html:
 
 
 def _setting(name: str, trial: TrialView, before: TrialView) -> Html:
-    """A parameter's value, with an arrow if a fork moved it."""
+    """Return a cell with a parameter's value, and an arrow if a fork moved it."""
     value, old = trial.params.get(name, ""), before.params.get(name)
     arrow = None
     if isinstance(value, int | float) and isinstance(old, int | float) and value != old:
@@ -212,7 +221,7 @@ def _setting(name: str, trial: TrialView, before: TrialView) -> Html:
 
 
 def _glyph(state: TrialState) -> Html:
-    look = LOOKS[state]
+    look = STATE_STYLES[state]
     return tag("span.glyph", look.glyph, style=f"color: {look.colour}", aria_hidden="true")
 
 

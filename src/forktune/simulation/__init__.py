@@ -1,6 +1,6 @@
 """The real engine on a virtual clock, fed by recorded learning curves."""
 
-from forktune.simulation.outcome import Simulation
+from forktune.simulation.result import Simulation
 from forktune.simulation.simulator import simulate
 from forktune.simulation.table import CurveTable
 

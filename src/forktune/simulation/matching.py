@@ -1,4 +1,4 @@
-"""Letting a sampler choose among recorded runs."""
+"""Matching a sampler's draws to the nearest recorded runs."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -1,10 +1,11 @@
-"""Workers that train by reading a table, one step to each tick of the clock."""
+"""`simulate`: replaying recorded curves under another scheduler, on a virtual clock."""
 
 import heapq
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -20,10 +21,14 @@ from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.driver.opening import instance
 from forktune.reader import driver_of
-from forktune.simulation.outcome import Simulation, Tick, sum_up
-from forktune.simulation.table import CurveTable, Run
+from forktune.simulation.recording import Recording, Run
+from forktune.simulation.result import Simulation, Tick, summarize
+from forktune.simulation.table import CurveTable
 from forktune.study import Study
 from forktune.trial import Trial
+
+if TYPE_CHECKING:
+    from forktune.simulation.matching import Matcher
 
 
 def simulate(
@@ -38,7 +43,7 @@ def simulate(
     checkpoints: bool = True,
     seed: int = 0,
 ) -> Simulation:
-    """What `scheduler` would have done with the recorded runs. `source` is only read.
+    """Return what `scheduler` would have done with the recorded runs. `source` is only read.
 
     Trials are the recorded runs, in their order. With a `sampler`, each trial is instead the
     nearest run to its draw that no earlier trial got. A step takes one unit of time, and a resume
@@ -50,7 +55,7 @@ def simulate(
     >>> result.steps, result.recorded_steps, result.best == result.recorded_best
     (17, 81, True)
     """
-    table = _table_of(source)
+    recording = _recording_of(source)
     scheduler = instance("scheduler", scheduler, Scheduler)
     if scheduler.forks:
         raise InvalidArgumentError(
@@ -59,38 +64,46 @@ def simulate(
         )
     trials = checks.optional_whole("trials", trials, minimum=1)
     if sampler is None or (trials is None and budget is None):
-        trials = min(trials or len(table), len(table))
+        trials = min(trials or len(recording.runs), len(recording.runs))
     study = Study(
         "simulation",
         storage=":memory:",
-        direction=table._directions,
-        unit=table._unit,
-        horizon=table._horizon,
+        direction=recording.directions,
+        unit=recording.unit,
+        horizon=recording.horizon,
         scheduler=scheduler,
-        sampler=_AsRecorded(table._runs) if sampler is None else sampler,
+        sampler=_RecordedSampler(recording.runs) if sampler is None else sampler,
         seed=seed,
     )
-    workshop = _Workshop(
+    simulator = _Simulator(
         study,
-        table,
+        recording,
         matched=sampler is not None,
         resume_cost=checks.finite("resume_cost", resume_cost, minimum=0),
         checkpoints=checks.flag("checkpoints", checkpoints),
     )
-    workshop.work(checks.whole("workers", workers, minimum=1), trials, budget)
-    return sum_up(study, table, workshop.runs, workshop.ticks, workshop.cut_short, workshop.resumes)
+    simulator.run(checks.whole("workers", workers, minimum=1), trials, budget)
+    return summarize(
+        study, recording, simulator.runs, simulator.ticks, simulator.cut_short, simulator.resumes
+    )
 
 
-def _table_of(source: object) -> CurveTable:
+def _recording_of(source: object) -> Recording:
     if isinstance(source, Study):
         with driver_of(source).reading() as view:
-            return CurveTable._of_study(view)
+            return Recording.of_study(view)
     if not isinstance(source, CurveTable):
         raise checks.refuse("source", "a Study or a CurveTable", source)
-    return source
+    return source.__recording__()
 
 
-class _AsRecorded(Sampler):
+def _matcher(recording: Recording) -> "Matcher":
+    from forktune.simulation.matching import Matcher  # NumPy is slow to import.
+
+    return Matcher(recording.space, [run.params for run in recording.runs])
+
+
+class _RecordedSampler(Sampler):
     def __init__(self, runs: Sequence[Run]) -> None:
         self._runs = runs
 
@@ -99,28 +112,30 @@ class _AsRecorded(Sampler):
 
 
 @dataclass(order=True)
-class _Busy:
-    """A worker, and when its trial next has something to say."""
+class _BusyWorker:
+    """A simulated worker, with the time of its trial's next report."""
 
     until: float
     number: int
     trial: Trial
 
 
-class _Workshop:
+class _Simulator:
+    """Asks the study for trials, and reports their recorded values in the order of the clock."""
+
     def __init__(
         self,
         study: Study,
-        table: CurveTable,
+        recording: Recording,
         *,
         matched: bool,
         resume_cost: float,
         checkpoints: bool,
     ) -> None:
-        self._study, self._table = study, table
+        self._study, self._recording = study, recording
         self._resume_cost, self._checkpoints = resume_cost, checkpoints
-        self._matcher = table._matcher() if matched else None
-        self._busy: list[_Busy] = []
+        self._matcher = _matcher(recording) if matched else None
+        self._busy: list[_BusyWorker] = []
         self._now, self._steps = 0.0, 0
         # By trial: its run, and how many of the run's points it has reported.
         self.runs: list[Run] = []
@@ -129,7 +144,7 @@ class _Workshop:
         self.cut_short: dict[int, int] = {}
         self.resumes = 0
 
-    def work(self, workers: int, trials: int | None, budget: int | None) -> None:
+    def run(self, workers: int, trials: int | None, budget: int | None) -> None:
         while True:
             while len(self._busy) < workers and (trial := self._ask(trials, budget)):
                 self._begin(trial)
@@ -137,7 +152,7 @@ class _Workshop:
                 return
             worker = heapq.heappop(self._busy)
             self._now = worker.until
-            self._arrive(worker.trial)
+            self._report_next(worker.trial)
 
     def _ask(self, trials: int | None, budget: int | None) -> Trial | None:
         try:
@@ -155,8 +170,10 @@ class _Workshop:
 
     def _choose_run(self, trial: Trial) -> Run:
         if self._matcher:
-            return self._table._run(self._matcher.match(partial(_suggest, trial)), trial.number)
-        run = self._table._run(trial.number, trial.number)
+            return self._recording.run_for(
+                self._matcher.match(partial(_suggest, trial)), trial.number
+            )
+        run = self._recording.run_for(trial.number, trial.number)
         for name, space in run.spaces.items():
             # A trial keeps its value when a range changes under it, but no new trial can have it.
             with suppress(InvalidArgumentError):
@@ -165,21 +182,21 @@ class _Workshop:
         return run
 
     def _train(self, trial: Trial, delay: float = 0) -> None:
-        until = self._now + delay + self._next_stretch(trial.number)
-        heapq.heappush(self._busy, _Busy(until, trial.number, trial))
+        until = self._now + delay + self._steps_to_next_report(trial.number)
+        heapq.heappush(self._busy, _BusyWorker(until, trial.number, trial))
 
-    def _next_stretch(self, number: int) -> int:
-        """The steps to its next report. A run that never reported counts as one step."""
+    def _steps_to_next_report(self, number: int) -> int:
+        """Return the steps to a trial's next report. A run that never reported takes one step."""
         points, done = self.runs[number].points, self._reported[number]
         if done == len(points):
             return int(not points)
-        if self._table._unit == INSTANCE:
+        if self._recording.unit == INSTANCE:
             return 1
         return points[done].step - (points[done - 1].step if done else 0)
 
-    def _arrive(self, trial: Trial) -> None:
+    def _report_next(self, trial: Trial) -> None:
         number, run = trial.number, self.runs[trial.number]
-        self._steps += self._next_stretch(number)
+        self._steps += self._steps_to_next_report(number)
         if (done := self._reported[number]) == len(run.points):
             if not done:
                 self.ticks.append(Tick(self._now, self._steps, number, None))
@@ -192,20 +209,20 @@ class _Workshop:
             trial.record_checkpoint(f"{number}@{step}")
         if trial.report(values if len(values) > 1 else values[0], step).stops:
             return
-        if (done + 1 if self._table._unit == INSTANCE else step) >= self._table._horizon:
+        if (done + 1 if self._recording.unit == INSTANCE else step) >= self._recording.horizon:
             self._study.tell(trial, run.final_values if run.ending else None)
         else:
             self._train(trial)
 
     def _end(self, trial: Trial, run: Run) -> None:
-        """Its record has run out before the horizon."""
+        """End a trial whose record has run out before the horizon."""
         if run.ending is TrialState.COMPLETE:
             self._study.tell(trial, run.final_values)
         elif run.ending is TrialState.FAILED:
             self._study.tell(trial, error="The recorded run failed here.")
         else:
-            self.cut_short[run.name] = reach = self._table._reach(run)
-            trial.prune(f"It would go on, but its record ends at {self._table._unit} {reach}.")
+            self.cut_short[run.name] = reach = self._recording.steps_in(run)
+            trial.prune(f"It would go on, but its record ends at {self._recording.unit} {reach}.")
 
 
 def _suggest(trial: Trial, name: str, space: Space) -> Scalar:

@@ -1,37 +1,22 @@
-"""Recorded runs: what a simulation trains on."""
+"""`CurveTable`: learning curves that a user hands to the simulator."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from forktune.core import checks
 from forktune.core.checks import Scalar
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.ranking import checked_directions
-from forktune.core.records import Point, TrialView
-from forktune.core.settings import INSTANCE
+from forktune.core.records import Point
 from forktune.core.space import Categorical, Float, Int, Space, checked_spaces
-from forktune.core.states import TrialState
-from forktune.core.view import StudyView
+from forktune.simulation.recording import Recording, Run
 
 if TYPE_CHECKING:
     from forktune.simulation.matching import Matcher
 
 # A positive range this wide was most likely searched on a log scale.
 _LOG_RATIO = 100
-
-
-@dataclass(frozen=True)
-class Run:
-    """`name` is its trial's number, or its row. With no `ending`, it was stopped on its way."""
-
-    name: int
-    params: Mapping[str, Scalar]
-    points: Sequence[Point]
-    ending: TrialState | None = None
-    final_values: tuple[float, ...] | None = None
-    spaces: Mapping[str, Space] = field(default_factory=dict)
 
 
 class CurveTable:
@@ -72,41 +57,30 @@ class CurveTable:
             Run(name, row, curve, spaces={key: self._space[key] for key in row})
             for name, (row, curve) in enumerate(zip(rows, points, strict=True))
         ]
-        self._horizon = checks.optional_whole("horizon", horizon, minimum=1) or self._furthest()
-        self._forks_left_out = 0
+        self._horizon = checks.optional_whole("horizon", horizon, minimum=1)
 
     def __len__(self) -> int:
         return len(self._runs)
 
-    @classmethod
-    def _of_study(cls, view: StudyView) -> Self:
-        table = cls.__new__(cls)
-        tried = [trial for trial in view.trials if trial.curve or trial.state.finished]
-        table._runs = [_run_of(view, trial) for trial in tried if trial.origin is None]
-        if not table._runs:
-            raise InvalidArgumentError(f"Study {view.name!r} has no results yet. Run it first.")
-        table._directions, table._unit = view.directions, view.unit
-        table._space = {name: space for run in table._runs for name, space in run.spaces.items()}
-        table._horizon = view.horizon or table._furthest()
-        table._forks_left_out = len(tried) - len(table._runs)
-        return table
+    def __recording__(self) -> Recording:
+        """Convert the table for the simulator. As a protocol method, it adds no public name."""
+        return Recording(
+            runs=self._runs,
+            run_for=self._run,
+            space=self._space,
+            directions=self._directions,
+            unit=self._unit,
+            given_horizon=self._horizon,
+        )
 
     def _run(self, row: int, trial: int) -> Run:
-        """What a trial trains as. A table with several seeds of each row would choose here."""
+        """Return the run that a trial replays. A subclass with several seeds a row chooses here."""
         return self._runs[row]
 
     def _matcher(self) -> "Matcher":
         from forktune.simulation.matching import Matcher
 
         return Matcher(self._space, [run.params for run in self._runs])
-
-    def _reach(self, run: Run) -> int:
-        if self._unit == INSTANCE or not run.points:
-            return len(run.points)
-        return run.points[-1].step
-
-    def _furthest(self) -> int:
-        return max(1, *map(self._reach, self._runs))
 
 
 def _points(row: int, curve: Any, objectives: int) -> list[Point]:
@@ -122,16 +96,6 @@ def _points(row: int, curve: Any, objectives: int) -> list[Point]:
         )
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"In curve {row}, {error}") from None
-
-
-def _run_of(view: StudyView, trial: TrialView) -> Run:
-    points = list(map(Point, trial.curve.steps, trial.curve.values))
-    if trial.arrivals:
-        order = {step: place for place, step in enumerate(trial.arrivals)}
-        points.sort(key=lambda point: order[point.step])
-    ending = trial.state if trial.state in (TrialState.COMPLETE, TrialState.FAILED) else None
-    params = {name: trial.params[name] for name in trial.spaces}
-    return Run(trial.number, params, points, ending, trial.final_values, dict(trial.spaces))
 
 
 def _guessed_spaces(rows: Sequence[Mapping[str, Scalar]]) -> dict[str, Space]:

@@ -1,1 +1,1 @@
-"""What people see."""
+"""Output for terminals and other programs: progress, tables, exports and data frames."""

@@ -57,7 +57,7 @@ def value_columns(objectives: int) -> list[str]:
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run text that looks like a formula, so that gets an apostrophe."""
+    """Return a CSV cell. Text that a spreadsheet would run as a formula gets an apostrophe."""
     if isinstance(value, list | dict):
         return strict_json(value)
     if isinstance(value, str) and (

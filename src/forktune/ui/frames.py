@@ -39,7 +39,7 @@ def _reports(view: StudyView, metrics: Sequence[str]) -> Iterator[tuple[Any, ...
 
 
 def _has_gaps_among_integers(column: pandas.Series) -> bool:
-    """Left to itself, pandas would turn these into floats."""
+    """Return whether a column holds integers and gaps, which pandas would turn into floats."""
     given = [value for value in column if value is not None]
     whole = all(type(value) is int and abs(value) < 2**63 for value in given)
     return whole and 0 < len(given) < len(column)

@@ -47,7 +47,7 @@ def live_display(run: Run, first: Status) -> Iterator[Streams]:
 
 @contextmanager
 def _printed_above() -> Iterator[int]:
-    """A pipe whose lines go through `sys.stderr`, which the display has taken over."""
+    """Open a pipe whose lines go through `sys.stderr`, which the display has taken over."""
     reading, writing = os.pipe()
 
     def relay() -> None:
@@ -76,4 +76,4 @@ def _draw(status: Status, seconds: float) -> Group:
     if hidden := len(status.running) - len(lines):
         lines.append(f"and {hidden} more")
     running = (Text(line, no_wrap=True, overflow="ellipsis") for line in lines)
-    return Group(head, Text(status.tally, style="dim"), Padding.indent(Group(*running), 2))
+    return Group(head, Text(status.counts, style="dim"), Padding.indent(Group(*running), 2))

@@ -45,13 +45,13 @@ def progress_display(run: Run, *, shown: bool) -> Iterator[Display]:
         raise
     with run.driver.reading() as view:
         last = Status.of(run, view)
-    _say(last, f"{last.best}; {last.tally}; {run.seconds:.1f} s")
+    _say(last, f"{last.best}; {last.counts}; {run.seconds:.1f} s")
     _say(last, printable(str(display.summary)))
 
 
 @contextmanager
 def _plain_lines(run: Run, first: Status) -> Iterator[None]:
-    """One line at the start, and at most one for each tenth of the way."""
+    """Print one line at the start, and at most one for each tenth of the way."""
     ended = threading.Event()
 
     def tick() -> None:
@@ -60,9 +60,9 @@ def _plain_lines(run: Run, first: Status) -> Iterator[None]:
             status = Status.glance(run)
             if status and tenths < int(status.fraction * 10) < 10:
                 tenths = int(status.fraction * 10)
-                _say(status, f"{status.fraction:.0%}; {status.best}; {status.tally}")
+                _say(status, f"{status.fraction:.0%}; {status.best}; {status.counts}")
 
-    _say(first, f"continuing from {first.tally}" if first.begun else "starting")
+    _say(first, f"continuing from {first.counts}" if first.begun else "starting")
     ticker = threading.Thread(target=tick, name="forktune-progress", daemon=True)
     ticker.start()
     try:

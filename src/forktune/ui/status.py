@@ -1,4 +1,4 @@
-"""How a run stands, as plain values that outlive the view's lock."""
+"""A snapshot of a run's progress, as plain values that outlive the view's lock."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,7 +11,7 @@ from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import printable, show_values
 from forktune.runs.run import Run
-from forktune.ui.text import params_text, tally_text
+from forktune.ui.text import params_text, counts_text
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Status:
     begun: bool
     fraction: float
     best: str
-    tally: str
+    counts: str
     # For each running attempt: its number, origin, step, last value and parameters.
     running: list[tuple[str, ...]]
 
@@ -28,11 +28,11 @@ class Status:
     def of(cls, run: Run, view: StudyView) -> Self:
         rows = [_row(view, view.open_attempts[running]) for running in sorted(view.open_attempts)]
         name, begun = printable(view.name), view.steps_spent > 0
-        return cls(name, begun, _fraction(run, view), best_text(view), tally_text(view), rows)
+        return cls(name, begun, _fraction(run, view), best_text(view), counts_text(view), rows)
 
     @classmethod
     def glance(cls, run: Run) -> Self | None:
-        """For a display's own thread, which must never wait on the run."""
+        """Return the status, or None if the view is locked: a display must never wait on it."""
         with run.driver.glancing() as view:
             return None if view is None else cls.of(run, view)
 
@@ -58,7 +58,7 @@ def _row(view: StudyView, attempt: Attempt) -> tuple[str, ...]:
 
 
 def _fraction(run: Run, view: StudyView) -> float:
-    """How near the nearest limit is."""
+    """Return how much of the run is done, by the limit that it is closest to."""
     shares = [0.0]
     if run.limits.budget:
         shares.append(view.steps_spent / run.limits.budget)

@@ -1,4 +1,4 @@
-"""A study as a table for people."""
+"""Studies, trials and schedules as text tables."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -12,13 +12,13 @@ from forktune.core.view import StudyView
 from forktune.core.wording import printable, show, show_values
 from forktune.schedulers.successive_halving import RungScheduler
 from forktune.ui.status import best_text
-from forktune.ui.text import params_text, short, tally_text
+from forktune.ui.text import counts_text, params_text, short
 
 _MOST_PARAMETER_COLUMNS = 8
 
 
 def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
-    """Columns padded with spaces. Nothing is cut, so that the lines also suit grep."""
+    """Return rows as lines with padded columns. Nothing is cut, so that they also suit grep."""
     from rich.cells import cell_len
 
     rows = list(rows)
@@ -42,7 +42,7 @@ def schedule_lines(schedule: Sequence[tuple[int, Mapping[str, object]]], unit: s
 def study_lines(view: StudyView, scheduler: Scheduler | None) -> list[str]:
     horizon = f" to {view.unit} {view.horizon}" if view.horizon else ""
     title = f"{view.name}: {', '.join(view.directions)}{horizon}, {view.settings.scheduler.name}"
-    lines = [printable(title), f"{best_text(view)}; {tally_text(view)}"]
+    lines = [printable(title), f"{best_text(view)}; {counts_text(view)}"]
     if not view.trials:
         return lines
     best = results.best(view) if len(view.directions) == 1 else None
@@ -66,7 +66,7 @@ def study_lines(view: StudyView, scheduler: Scheduler | None) -> list[str]:
 def result_lines(
     trial: FrozenTrial, schedule: Sequence[tuple[int, Mapping[str, object]]], unit: str
 ) -> list[str]:
-    """One trial's score and, in full precision, its parameters."""
+    """Return one trial's score, and its parameters in full precision."""
     rows = [
         ["trial", f"{trial.number} ({trial.state})"],
         ["value", show_values(trial.values or ())],
@@ -77,7 +77,7 @@ def result_lines(
 
 
 def tree_lines(view: StudyView, line: Sequence[int]) -> list[str]:
-    """The family of `line`'s root, with each child's changes, and `line` starred."""
+    """Draw the family tree of `line`'s root, with each child's changes, and `line` starred."""
     rows = [["", "trial", "state", "value", printable(view.unit), "parameters"]]
     pending, starred = [(line[0], "", "")], set(line)
     while pending:
@@ -114,7 +114,7 @@ def _cells(params: Mapping[str, object], names: list[str]) -> list[str]:
 
 
 def _note(trial: TrialView) -> str:
-    """The first line of a failure, and otherwise the first sentence of the reason."""
+    """Return the first line of a failure, or the first sentence of any other reason."""
     line = (trial.reason or "").partition("\n")[0]
     return printable(
         line if trial.state is TrialState.FAILED else line.partition(". ")[0].rstrip(".")

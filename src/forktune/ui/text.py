@@ -1,4 +1,4 @@
-"""Users' text and numbers, made fit for a terminal."""
+"""Formatting users' text and numbers for a terminal."""
 
 from collections.abc import Mapping
 
@@ -14,8 +14,8 @@ def params_text(params: Mapping[str, object]) -> str:
     return " ".join(f"{printable(name)}={short(value)}" for name, value in params.items())
 
 
-def tally_text(view: StudyView) -> str:
-    """For example: 3 complete, 2 pruned; 2 forks; 120 epochs."""
+def counts_text(view: StudyView) -> str:
+    """Return the study's counts, such as "3 complete, 2 pruned; 2 forks; 120 epochs"."""
     states = ", ".join(
         f"{len(trials)} {state}" for state, trials in view.by_state.items() if trials
     )

@@ -29,7 +29,7 @@ def export_study(
     *,
     name: str | None = None,
 ) -> optuna.Study:
-    """A copy of `study` as a new Optuna study: in memory, or in a storage such as "sqlite:///x.db".
+    """Copy `study` to a new Optuna study: in memory, or in a storage such as "sqlite:///x.db".
 
     Paused trials become pruned ones, and a fan its aggregate. Checkpoints stay behind.
     """
@@ -92,7 +92,7 @@ def _record(trial: FrozenTrial, spaces: dict[str, Space], offset: int) -> optuna
 
 
 def _all_choices(view: StudyView) -> dict[str, Space]:
-    """Optuna wants one list for each name, where here it may change between runs."""
+    """Return every choice that each parameter has had, since Optuna allows one list a name."""
     met: dict[str, dict[str, Scalar]] = {}
     for trial in view.trials:
         for name, space in trial.spaces.items():
@@ -112,7 +112,7 @@ def _spaces(
 
 
 def _widened(space: Numeric, value: Any) -> Numeric:
-    """A resumed trial keeps its value when the range moves, and Optuna would refuse it."""
+    """Widen a range to hold `value`, which a resumed trial keeps when the range moves."""
     if space.fit(value) == value:
         return space
     kind = Int if isinstance(space, Int) else Float

@@ -29,7 +29,7 @@ from forktune.study import Study
 
 
 def import_study(source: optuna.Study, name: str | None = None, **settings: Any) -> Study:
-    """A new study that holds the trials of `source`. `settings` are those of `Study`.
+    """Copy the trials of `source` into a new study. `settings` are those of `Study`.
 
     Trials keep their numbers, and count towards `trials` and `budget`. Waiting and running ones
     are queued. The copy is one transaction, and the same call again only reopens the study.

@@ -30,7 +30,7 @@ _INSTEAD = {
 
 
 def wrap(objective: Callable[[Any], Any]) -> Callable[[Trial], Any]:
-    """An Optuna objective, as one for `Study.run`.
+    """Turn an Optuna objective into one for `Study.run`.
 
     `should_prune` gives the scheduler's answer to the last report, and `TrialPruned` prunes. A
     report at Optuna's step 0 is stored at step 1, since one step has been trained by then.
@@ -71,7 +71,7 @@ def _refuse(call: str) -> NoReturn:
 
 
 class _Study:
-    """What a trial knows of its study. A worker never reads the database."""
+    """The part of `optuna.Study` that a trial can offer. A worker never reads the database."""
 
     # Optuna's Lightning callback looks here to see whether it runs distributed.
     _storage = None

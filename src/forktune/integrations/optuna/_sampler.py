@@ -1,7 +1,7 @@
 """Borrowing a sampler of Optuna's."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import optuna
@@ -57,61 +57,63 @@ class Sampler(sampler.Sampler):
         return Recipe(name, {"optuna_sampler": type(self._sampler).__name__})
 
     def sample(self, study: StudyView, trial: TrialView, name: str, space: Space) -> Any:
-        twin = self._cache(study).twin(study, trial)
+        optuna_trial = self._optuna_copy(study).optuna_trial(study, trial)
         self._seed(study, trial, "sample", name)
-        return _suggest(twin, name, space)
+        return _suggest(optuna_trial, name, space)
 
     def reserve(self, study: StudyView) -> int:
-        """The ticket only tells sampled trials from forks and enqueued ones."""
+        """Return a fixed ticket, which only tells sampled trials from forks and enqueued ones."""
         return _SAMPLED
 
     def ran_out(self, study: StudyView) -> str | None:
-        if self.finite and self._cache(study).stopped:
+        if self.finite and self._optuna_copy(study).stopped:
             return f"Optuna's {type(self._sampler).__name__} has tried every point."
         return None
 
-    def _cache(self, study: StudyView) -> "_Mirror":
-        return study.index(self, lambda: _Mirror(self, study))
+    def _optuna_copy(self, study: StudyView) -> "_OptunaCopy":
+        return study.index(self, lambda: _OptunaCopy(self._sampler, self._seed, study))
 
     def _seed(self, study: StudyView, trial: TrialView, *purpose: str) -> None:
         for index, (generator, own_seed) in enumerate(self._generators):
             generator.rng.seed(study.rng(trial.number, *purpose, index, own_seed).getrandbits(32))
 
 
-class _Mirror(optuna.Study):
+class _OptunaCopy(optuna.Study):
     """An Optuna study in memory, which the view keeps in step with the real one."""
 
-    def __init__(self, owner: Sampler, study: StudyView) -> None:
+    def __init__(
+        self, borrowed: samplers.BaseSampler, reseed: Callable[..., None], study: StudyView
+    ) -> None:
         self._memory = optuna.storages.InMemoryStorage()
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)  # It would announce a new study.
         optuna.create_study(storage=self._memory, study_name="", directions=study.directions)
         optuna.logging.set_verbosity(verbosity)
-        super().__init__("", self._memory, owner._sampler, optuna.pruners.NopPruner())
-        self._owner = owner
-        self._twins: dict[int, optuna.Trial] = {}
+        super().__init__("", self._memory, borrowed, optuna.pruners.NopPruner())
+        self._reseed = reseed
+        self._optuna_trials: dict[int, optuna.Trial] = {}
         self.stopped = False
 
     def stop(self) -> None:
         self.stopped = True
 
-    def twin(self, study: StudyView, trial: TrialView) -> optuna.Trial:
-        if trial.number not in self._twins:
+    def optuna_trial(self, study: StudyView, trial: TrialView) -> optuna.Trial:
+        if trial.number not in self._optuna_trials:
             if trial.ticket is None:
                 self.enqueue_trial({})  # So that it uses up no point of a grid.
-            self._owner._seed(study, trial, "start")
-            self._twins[trial.number] = twin = self.ask()
+            self._reseed(study, trial, "start")
+            self._optuna_trials[trial.number] = optuna_trial = self.ask()
             if isinstance(self.sampler, _STATEFUL):
-                _ = twin.relative_params
-        return self._twins[trial.number]
+                _ = optuna_trial.relative_params
+        return self._optuna_trials[trial.number]
 
     def update(self, study: StudyView, trial: TrialView) -> None:
         if not trial.spaces:
             return
-        twin = self.twin(study, trial)
+        optuna_trial = self.optuna_trial(study, trial)
         # Changed in place, because Optuna has no call by which a stopped trial resumes. In a
         # storage of one study, a trial's number is its id.
-        record = self._memory.get_trial(twin.number)
+        record = self._memory.get_trial(optuna_trial.number)
         for name, space in trial.spaces.items():
             record.params[name] = trial.params[name]
             record.distributions[name] = to_distribution(space)
@@ -120,17 +122,17 @@ class _Mirror(optuna.Study):
         record.state, record.values = optuna.trial.TrialState.RUNNING, None
         if STATES[trial.state].is_finished():
             values = trial.final_values if trial.state is TrialState.COMPLETE else None
-            self.tell(twin, values, STATES[trial.state])
+            self.tell(optuna_trial, values, STATES[trial.state])
 
 
-def _suggest(twin: optuna.Trial, name: str, space: Space) -> Scalar:
+def _suggest(optuna_trial: optuna.Trial, name: str, space: Space) -> Scalar:
     if isinstance(space, Int):
         high = int(space.fit(space.high))
-        return twin.suggest_int(name, space.low, high, step=space.step, log=space.log)
+        return optuna_trial.suggest_int(name, space.low, high, step=space.step, log=space.log)
     if isinstance(space, Float):
         top = space.fit(space.high)
-        return twin.suggest_float(name, space.low, top, step=space.step, log=space.log)
-    return twin.suggest_categorical(name, space.options)
+        return optuna_trial.suggest_float(name, space.low, top, step=space.step, log=space.log)
+    return optuna_trial.suggest_categorical(name, space.options)
 
 
 def _generators(borrowed: samplers.BaseSampler) -> Iterator[LazyRandomState]:
@@ -142,5 +144,6 @@ def _generators(borrowed: samplers.BaseSampler) -> Iterator[LazyRandomState]:
 
 
 def _own_seed(generator: LazyRandomState) -> int:
-    """A number that stands for the sampler's `seed=`, or 0 if it was given none."""
-    return 0 if generator._rng is None else int(copy.deepcopy(generator.rng).randint(2**31))
+    """Return a number that stands for the sampler's `seed=`, or 0 if it was given none."""
+    unseeded = generator._rng is None  # noqa: SLF001 (Optuna has no public way to ask.)
+    return 0 if unseeded else int(copy.deepcopy(generator.rng).randint(2**31))

@@ -57,7 +57,7 @@ def to_space(distribution: BaseDistribution) -> Space:
 
 
 def labels(choices: Sequence[Any]) -> list[Scalar]:
-    """What the log calls each choice. Optuna also takes tuples, classes and other objects."""
+    """Return the name that the log gives each choice. Optuna's may be tuples or any object."""
     names = [label(choice) for choice in choices]
     counts = Counter(names)
     return [
@@ -67,14 +67,14 @@ def labels(choices: Sequence[Any]) -> list[Scalar]:
 
 
 def label(choice: Any) -> Scalar:
-    """JSON rather than repr, which can hold an address, and tells a tuple from a stored list."""
+    """Return a choice as a scalar. Others become JSON, since a repr can hold an address."""
     if _is_storable(choice):
         return checks.scalar("choice", choice)
     return json.dumps(choice, default=_name, skipkeys=True).strip('"')
 
 
 def attribute(name: str, value: Any) -> Any:
-    """Optuna's in-memory studies take any object, and a trained trial must not fail over one."""
+    """Return an attribute in a form that can be stored. Optuna's may be any object."""
     try:
         return checks.plain(name, value)
     except InvalidArgumentError:

@@ -9,8 +9,8 @@ from forktune.core.errors import NoResultError
 from forktune.core.records import Replica, TrialView
 from forktune.report import drawing
 from forktune.report.axes import ValueAxis, value_name
-from forktune.report.drawing import FORK, LOOKS, WINNER, Chart, Layer
-from forktune.report.scene import Scene, spread
+from forktune.report.context import ReportContext, evenly_spaced
+from forktune.report.drawing import FORK, STATE_STYLES, WINNER, Chart, Layer
 
 _MOST_CURVES = 300
 _MOST_POINTS = 30_000
@@ -46,51 +46,53 @@ class Measure:
         return values[self.objective_index] if (values := replica.curve.at(step)) else None
 
 
-def curves(scene: Scene, measure: Measure) -> Chart:
-    if not (trials := [trial for trial in scene.view.trials if measure.steps(trial)]):
+def curves(context: ReportContext, measure: Measure) -> Chart:
+    if not (trials := [trial for trial in context.view.trials if measure.steps(trial)]):
         raise NoResultError("No trial has reported a value, so there are no curves.")
-    drawn = scene.sample(trials, _MOST_CURVES)
-    plot = _Plot(scene, measure, len(drawn))
+    drawn = context.sample(trials, _MOST_CURVES)
+    plot = _Plot(context, measure, len(drawn))
     few = max(_MOST_UNDRAWN_POINTS // len(trials), _FEWEST_POINTS)
     for trial in trials:
-        plot.draw(trial) if trial.number in drawn else plot.keep(trial, min(few, plot.most_points))
+        plot.draw(trial) if trial.number in drawn else plot.add_undrawn(
+            trial, min(few, plot.most_points)
+        )
     axis = plot.axis()
-    x_axis = drawing.titled(scene.view.unit, showgrid=False)
-    shapes = drawing.step_marks(scene)
+    x_axis = drawing.axis_layout(context.view.unit, showgrid=False)
+    shapes = drawing.step_marks(context)
     panel = drawing.figure(plot.layers(), xaxis=x_axis, yaxis=axis.layout(), shapes=shapes)
-    notes = drawing.thinning_note(scene, len(drawn), len(trials))
+    notes = drawing.thinning_note(context, len(drawn), len(trials))
     if plot.shortened:
         notes.append(
             f"Long curves are thinned to {plot.most_points:,} points, except on the "
-            f"{scene.lineages_name}."
+            f"{context.lineages_name}."
         )
     return Chart([panel], notes + axis.notes())
 
 
 class _Plot:
-    def __init__(self, scene: Scene, measure: Measure, curves: int) -> None:
+    def __init__(self, context: ReportContext, measure: Measure, curves: int) -> None:
         self.most_points = max(_MOST_POINTS // curves, _FEWEST_POINTS)
         self.shortened = False
-        self._scene, self._measure = scene, measure
+        self._context, self._measure = context, measure
         self._values: list[float] = []
         self._leading_values: list[float] = []
-        unit = drawing.plain(scene.view.unit)
+        unit = drawing.escaped(context.view.unit)
         hover = f"<b>Trial %{{customdata}}</b><br>{unit} %{{x}}: %{{y:.6~g}}<extra></extra>"
         opacity = 0.75 if curves <= 30 else 0.5 if curves <= 100 else 0.35
         self._lines, self._bands = {}, {}
-        for state, look in LOOKS.items():
+        for state, look in STATE_STYLES.items():
             colour = drawing.tint(look.colour, opacity)
             style = {"legendgroup": state.value, "hovertemplate": hover}
             self._lines[state] = drawing.lines(f"{state}-lines", colour, 1.2, **style)
             self._bands[state] = _band(state.value, state.value, drawing.tint(look.colour, 0.11))
         self._ends = drawing.state_markers()
-        name = scene.lineages_name
-        width = 3.2 if len(scene.lineages) < 4 else 1.8
+        name = context.lineages_name
+        width = 3.2 if len(context.lineages) < 4 else 1.8
         self._lineage = drawing.lines(
             "lineage", WINNER.colour, width, legendgroup=name, hovertemplate=hover
         )
         self._lineage_band = _band("lineage", name, drawing.tint(WINNER.colour, 0.25))
-        self._stars = drawing.markers(name, WINNER, 14 if len(scene.lineages) < 4 else 10)
+        self._stars = drawing.markers(name, WINNER, 14 if len(context.lineages) < 4 else 10)
         self._forks = drawing.markers("fork", FORK)
         self._restarts = drawing.lines(
             "restarts", drawing.FAINT, 1, "dash", legendgroup="fork", hoverinfo="skip"
@@ -107,62 +109,62 @@ class _Plot:
         if metric is not None:
             # Nobody has said which way is better, and what diverges tends to grow.
             return ValueAxis.of(metric, "minimize", self._values, self._leading_values)
-        title, direction = value_name(self._scene, index), self._scene.view.directions[index]
+        title, direction = value_name(self._context, index), self._context.view.directions[index]
         return ValueAxis.of(title, direction, self._values, self._leading_values)
 
     def draw(self, trial: TrialView) -> None:
         number, steps = trial.number, self._measure.steps(trial)
-        until = self._scene.leading.get(number)
+        until = self._context.leading.get(number)
         if until is None and len(steps) > self.most_points:
-            steps, self.shortened = spread(steps, self.most_points), True
+            steps, self.shortened = evenly_spaced(steps, self.most_points), True
         xs, ys = self._points(trial, steps)
         self._values += [y for y in ys[-len(steps) :] if y is not None]
         self._lines[trial.state].add(number, xs, ys)
-        self._spread(self._bands[trial.state], trial, steps)
-        hover = drawing.trial_hover(self._scene, trial)
+        self._add_band(self._bands[trial.state], trial, steps)
+        hover = drawing.trial_hover(self._context, trial)
         self._ends[trial.state].add(number, xs[-1:], ys[-1:], hover)
-        self._join(trial, xs[0], ys[0])
+        self._mark_fork(trial, xs[0], ys[0])
         if until is not None:
             own = [step for step in steps if step <= until]
-            self._lead(trial, own)
+            self._add_to_lineage(trial, own)
             if own and until == math.inf:
                 self._stars.add(number, xs[-1:], ys[-1:], hover)
 
-    def keep(self, trial: TrialView, points: int) -> None:
-        xs, ys = self._points(trial, spread(self._measure.steps(trial), points))
-        self._undrawn.add(trial.number, xs, [y and drawing.coarse(y) for y in ys])
+    def add_undrawn(self, trial: TrialView, points: int) -> None:
+        xs, ys = self._points(trial, evenly_spaced(self._measure.steps(trial), points))
+        self._undrawn.add(trial.number, xs, [y and drawing.rounded(y) for y in ys])
 
-    def _lead(self, trial: TrialView, steps: Sequence[int]) -> None:
+    def _add_to_lineage(self, trial: TrialView, steps: Sequence[int]) -> None:
         xs, ys = self._points(trial, steps)
         self._lineage.add(trial.number, xs, ys)
         self._leading_values += [y for y in ys if y is not None]
-        self._spread(self._lineage_band, trial, steps)
+        self._add_band(self._lineage_band, trial, steps)
 
     def _points(
         self, trial: TrialView, steps: Sequence[int]
     ) -> tuple[list[int], list[float | None]]:
-        """A child's curve begins on its donor's."""
+        """Return a curve's points. A child's curve begins on its donor's."""
         xs, ys = list(steps), [self._measure.at(trial, step) for step in steps]
         if trial.parent is None or not trial.start_step:
             return xs, ys
-        inherited = self._measure.at(self._scene.view.trials[trial.parent], trial.start_step)
+        inherited = self._measure.at(self._context.view.trials[trial.parent], trial.start_step)
         return [trial.start_step, *xs], [inherited, *ys]
 
-    def _join(self, trial: TrialView, first_x: int, first_y: float | None) -> None:
+    def _mark_fork(self, trial: TrialView, first_x: int, first_y: float | None) -> None:
         if origin := trial.origin:
             x = origin.parent_step
-            y = self._measure.at(self._scene.view.trials[origin.parent], x)
-            self._forks.add(trial.number, [x], [y], drawing.fork_hover(self._scene, trial))
+            y = self._measure.at(self._context.view.trials[origin.parent], x)
+            self._forks.add(trial.number, [x], [y], drawing.fork_hover(self._context, trial))
             if not trial.start_step:
                 self._restarts.add(trial.number, [x, first_x], [y, first_y])
 
-    def _spread(self, band: Layer, trial: TrialView, steps: Sequence[int]) -> None:
-        """From the lowest replicate to the highest."""
+    def _add_band(self, band: Layer, trial: TrialView, steps: Sequence[int]) -> None:
+        """Shade a fan from its lowest replicate to its highest."""
         if not trial.is_fan:
             return
         sources = [(trial, step) for step in steps]
         if trial.parent is not None and trial.start_step:
-            sources.insert(0, (self._scene.view.trials[trial.parent], trial.start_step))
+            sources.insert(0, (self._context.view.trials[trial.parent], trial.start_step))
         rows = {step: self._measure.of_replicates(source, step) for source, step in sources}
         rows = {step: row for step, row in rows.items() if row and all(map(math.isfinite, row))}
         lows, highs = map(min, rows.values()), map(max, reversed(rows.values()))

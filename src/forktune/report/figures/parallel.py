@@ -8,8 +8,8 @@ from forktune.core.records import TrialView
 from forktune.core.states import TrialState
 from forktune.report import drawing
 from forktune.report.axes import ParamAxis, ValueAxis, score_axis
-from forktune.report.drawing import LOOKS, WINNER, Chart, Json, Layer, Look
-from forktune.report.scene import Scene
+from forktune.report.context import ReportContext
+from forktune.report.drawing import STATE_STYLES, WINNER, Chart, Json, Layer, Style
 from forktune.ui.text import short
 
 _MOST_LINES = 300
@@ -18,30 +18,30 @@ _UNSET = -0.14
 _WIDTH_OF_AN_AXIS = 80
 
 
-def parallel(scene: Scene, names: Sequence[str], objective_index: int) -> Chart:
-    ranked = scene.ranked(objective_index)
+def parallel(context: ReportContext, names: Sequence[str], objective_index: int) -> Chart:
+    ranked = context.ranked(objective_index)
     if not names or len(ranked) < 2:
         raise NoResultError("Parallel coordinates take a parameter, and two trials with a value.")
-    params = [ParamAxis.of(scene, name) for name in names]
-    values = [score_axis(scene, index) for index in range(len(scene.view.directions))]
+    params = [ParamAxis.of(context, name) for name in names]
+    values = [score_axis(context, index) for index in range(len(context.view.directions))]
     xs = range(len(params) + len(values))
-    drawn = scene.sample(ranked, _MOST_LINES)
-    others = _lines("others", LOOKS[TrialState.PRUNED]._replace(glyph="┈"), 0.5, 1, "dot")
-    best = _lines("best fifth", LOOKS[TrialState.COMPLETE]._replace(glyph="―"), 0.7, 1.5)
-    width = 3.2 if len(scene.leaders) < 4 else 2
-    leaders = _lines(scene.leaders_name, WINNER._replace(glyph="━"), 1, width)
-    undrawn, leading = drawing.undrawn("lines"), {trial.number for trial in scene.leaders}
+    drawn = context.sample(ranked, _MOST_LINES)
+    others = _lines("others", STATE_STYLES[TrialState.PRUNED]._replace(glyph="┈"), 0.5, 1, "dot")
+    best = _lines("best fifth", STATE_STYLES[TrialState.COMPLETE]._replace(glyph="―"), 0.7, 1.5)
+    width = 3.2 if len(context.leaders) < 4 else 2
+    leaders = _lines(context.leaders_name, WINNER._replace(glyph="━"), 1, width)
+    undrawn, leading = drawing.undrawn("lines"), {trial.number for trial in context.leaders}
     for place, trial in enumerate(ranked):
-        ys = [y and round(y, 4) for y in _shares(scene, trial, params, values)]
+        ys = [y and round(y, 4) for y in _shares(context, trial, params, values)]
         if trial.number in drawn:
             layer = best if place < len(ranked) / 5 else others
             layer = leaders if trial.number in leading else layer
-            layer.add(trial.number, xs, ys, drawing.trial_hover(scene, trial))
+            layer.add(trial.number, xs, ys, drawing.trial_hover(context, trial))
         else:
             undrawn.add(trial.number, xs, ys)
     unset = [any(axis.name not in trial.params for trial in ranked) for axis in params]
     titles = [*names, *(axis.title.partition(" (")[0] for axis in values)]
-    ticks = {"tickvals": list(xs), "ticktext": [drawing.plain(title, 16) for title in titles]}
+    ticks = {"tickvals": list(xs), "ticktext": [drawing.escaped(title, 16) for title in titles]}
     line = {"color": drawing.FORK.colour, "width": 1}
     panel = drawing.figure(
         [others, best, leaders, undrawn],
@@ -51,20 +51,25 @@ def parallel(scene: Scene, names: Sequence[str], objective_index: int) -> Chart:
         annotations=list(_ticks(params, values, unset)),
         meta={"least_width": _WIDTH_OF_AN_AXIS * len(xs), "brushed": True},
     )
-    return Chart([panel], drawing.thinning_note(scene, len(drawn), len(ranked)))
+    return Chart([panel], drawing.thinning_note(context, len(drawn), len(ranked)))
 
 
-def _lines(name: str, look: Look, opacity: float, width: float, dash: str = "solid") -> Layer:
+def _lines(name: str, look: Style, opacity: float, width: float, dash: str = "solid") -> Layer:
     colour = drawing.tint(look.colour, opacity)
-    return drawing.lines(f"{look.symbol}-lines", colour, width, dash, **drawing.keyed(name, look))
+    return drawing.lines(
+        f"{look.symbol}-lines", colour, width, dash, **drawing.legend_entry(name, look)
+    )
 
 
 def _shares(
-    scene: Scene, trial: TrialView, params: Sequence[ParamAxis], values: Sequence[ValueAxis]
+    context: ReportContext,
+    trial: TrialView,
+    params: Sequence[ParamAxis],
+    values: Sequence[ValueAxis],
 ) -> Iterator[float | None]:
     for param in params:
         yield param.share(trial.params[param.name]) if param.name in trial.params else _UNSET
-    for axis, value in zip(values, scene.scores[trial.number], strict=True):
+    for axis, value in zip(values, context.scores[trial.number], strict=True):
         yield None if math.isnan(value) else axis.share(value)
 
 
@@ -85,5 +90,5 @@ def _ticks(
 
 def _tick(x: int, y: float, text: str) -> Json:
     shift = 11 if y > 0 else -11
-    label = {"text": drawing.plain(text, 20), "font": {"size": 11}}
+    label = {"text": drawing.escaped(text, 20), "font": {"size": 11}}
     return label | {"x": x, "y": y, "yshift": shift, "showarrow": False}

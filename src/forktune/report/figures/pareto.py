@@ -6,24 +6,26 @@ from itertools import combinations
 from forktune.core.errors import NoResultError
 from forktune.report import drawing
 from forktune.report.axes import ValueAxis, score_axis
+from forktune.report.context import ReportContext
 from forktune.report.drawing import WINNER, Chart, Json
-from forktune.report.scene import Scene
 
 _MOST_MARKERS = 1_000
 MOST_OBJECTIVES = 5
 
 
-def pareto(scene: Scene) -> Chart:
-    if not scene.several:
+def pareto(context: ReportContext) -> Chart:
+    if not context.several:
         raise NoResultError("The study has one objective, so it has no Pareto front.")
-    if not scene.scores:
+    if not context.scores:
         raise NoResultError("No trial has a value yet, so there is no Pareto front.")
-    objectives = len(scene.view.directions)
-    axes = [score_axis(scene, index) for index in range(min(objectives, MOST_OBJECTIVES))]
-    drawn = scene.sample((scene.view.trials[number] for number in scene.scores), _MOST_MARKERS)
-    drawn |= set(scene.view.leaders)
-    panels = [_panel(scene, axes, pair, drawn) for pair in combinations(range(len(axes)), 2)]
-    notes = drawing.thinning_note(scene, len(drawn), len(scene.scores))
+    objectives = len(context.view.directions)
+    axes = [score_axis(context, index) for index in range(min(objectives, MOST_OBJECTIVES))]
+    drawn = context.sample(
+        (context.view.trials[number] for number in context.scores), _MOST_MARKERS
+    )
+    drawn |= set(context.view.leaders)
+    panels = [_panel(context, axes, pair, drawn) for pair in combinations(range(len(axes)), 2)]
+    notes = drawing.thinning_note(context, len(drawn), len(context.scores))
     notes += [
         f"Objective {index}: {note}" for index, axis in enumerate(axes) for note in axis.notes()
     ]
@@ -31,30 +33,32 @@ def pareto(scene: Scene) -> Chart:
     return Chart(panels, notes + [more] * (objectives > len(axes)))
 
 
-def _panel(scene: Scene, axes: list[ValueAxis], pair: tuple[int, int], drawn: set[int]) -> Json:
+def _panel(
+    context: ReportContext, axes: list[ValueAxis], pair: tuple[int, int], drawn: set[int]
+) -> Json:
     marks, undrawn = drawing.state_markers(), drawing.undrawn("markers")
-    stars, front = drawing.markers("Pareto front", WINNER, 12), set(scene.view.leaders)
-    for number, score in scene.scores.items():
-        trial, (x, y) = scene.view.trials[number], (score[index] for index in pair)
+    stars, front = drawing.markers("Pareto front", WINNER, 12), set(context.view.leaders)
+    for number, score in context.scores.items():
+        trial, (x, y) = context.view.trials[number], (score[index] for index in pair)
         if not math.isfinite(x):
             continue
         if number in drawn:
             layer = stars if number in front else marks[trial.state]
-            layer.add(number, [x], [y], drawing.trial_hover(scene, trial))
+            layer.add(number, [x], [y], drawing.trial_hover(context, trial))
         else:
-            undrawn.add(number, [drawing.coarse(x)], [drawing.coarse(y)])
+            undrawn.add(number, [drawing.rounded(x)], [drawing.rounded(y)])
     x_axis, y_axis = (axes[index].layout() for index in pair)
     panel = drawing.figure([*marks.values(), stars, undrawn], xaxis=x_axis, yaxis=y_axis)
     if len(axes) == 2:
-        panel["data"].insert(0, _frontier(scene))
+        panel["data"].insert(0, _frontier(context))
     return panel
 
 
-def _frontier(scene: Scene) -> Json:
+def _frontier(context: ReportContext) -> Json:
     """The edge of what the front beats."""
-    scores = (scene.scores[number] for number in scene.view.leaders)
+    scores = (context.scores[number] for number in context.view.leaders)
     finite = (score for score in scores if all(map(math.isfinite, score)))
-    best_first = sorted(finite, reverse=scene.view.directions[0] == "maximize")
+    best_first = sorted(finite, reverse=context.view.directions[0] == "maximize")
     return {
         "type": "scatter",
         "uid": "frontier",

@@ -10,61 +10,63 @@ from forktune.core.states import TrialState
 from forktune.core.wording import show
 from forktune.report import drawing
 from forktune.report.axes import ValueAxis, value_name
-from forktune.report.drawing import FORK, WINNER, Chart, Json, Look
-from forktune.report.scene import Scene, spread
+from forktune.report.context import ReportContext, evenly_spaced
+from forktune.report.drawing import FORK, WINNER, Chart, Json, Style
 from forktune.ui.text import plural
 
 _MOST_MARKERS = 1_000
 _MOST_RECORDS = 500
 
 
-def progress(scene: Scene, objective_index: int) -> Chart:
-    view, chronicle = scene.view, scene.chronicle
-    endings = _endings(scene, objective_index)
+def progress(context: ReportContext, objective_index: int) -> Chart:
+    view, chronicle = context.view, context.chronicle
+    endings = _endings(context, objective_index)
     # The values of different instances do not compare.
     reports = chronicle.records[objective_index] if view.settings.ordered else []
     if not endings and not reports:
         raise NoResultError("No trial has a value yet, so there is no progress to show.")
-    drawn = scene.sample((view.trials[each.trial] for each in endings), _MOST_MARKERS)
+    drawn = context.sample((view.trials[each.trial] for each in endings), _MOST_MARKERS)
     marks, undrawn = drawing.state_markers(), drawing.undrawn("markers")
     for spent, number, value in endings:
         if number in drawn:
             trial = view.trials[number]
-            marks[trial.state].add(number, [spent], [value], drawing.trial_hover(scene, trial))
+            marks[trial.state].add(number, [spent], [value], drawing.trial_hover(context, trial))
         else:
-            undrawn.add(number, [spent], [drawing.coarse(value)])
-    finals = _improvements(scene, endings, objective_index)
+            undrawn.add(number, [spent], [drawing.rounded(value)])
+    finals = _improvements(context, endings, objective_index)
     axis = ValueAxis.of(
-        value_name(scene, objective_index),
+        value_name(context, objective_index),
         view.directions[objective_index],
         [each.value for each in (*endings, *reports)],
         keep=[each.value for each in finals],
     )
-    x_axis = drawing.titled(f"{plural(view.unit)} spent", rangemode="tozero")
+    x_axis = drawing.axis_layout(f"{plural(view.unit)} spent", rangemode="tozero")
     panel = drawing.figure([*marks.values(), undrawn], xaxis=x_axis, yaxis=axis.layout())
-    stairs: list[tuple[list[Record], str, Look, Json]] = [
+    stairs: list[tuple[list[Record], str, Style, Json]] = [
         (reports, "best report", FORK._replace(glyph="┅"), {"width": 1.6, "dash": "dot"}),
         (finals, "best complete trial", WINNER._replace(glyph="━"), {"width": 2.6}),
     ]
-    panel["data"] += [_staircase(scene, *stair) for stair in stairs if stair[0]]
-    return Chart([panel], drawing.thinning_note(scene, len(drawn), len(endings)) + axis.notes())
+    panel["data"] += [_staircase(context, *stair) for stair in stairs if stair[0]]
+    return Chart([panel], drawing.thinning_note(context, len(drawn), len(endings)) + axis.notes())
 
 
-def _endings(scene: Scene, objective_index: int) -> list[Record]:
-    """The trials that have ended or are paused, in the order that they stopped."""
+def _endings(context: ReportContext, objective_index: int) -> list[Record]:
+    """Return the trials that have ended or are paused, in the order that they stopped."""
     going_on = (TrialState.RUNNING, TrialState.WAITING)
     return sorted(
-        Record(spent, number, scene.scores[number][objective_index])
-        for number, spent in scene.chronicle.stopped_at.items()
-        if number in scene.scores and scene.view.trials[number].state not in going_on
+        Record(spent, number, context.scores[number][objective_index])
+        for number, spent in context.chronicle.stopped_at.items()
+        if number in context.scores and context.view.trials[number].state not in going_on
     )
 
 
-def _improvements(scene: Scene, endings: Sequence[Record], objective_index: int) -> list[Record]:
-    direction = scene.view.directions[objective_index]
+def _improvements(
+    context: ReportContext, endings: Sequence[Record], objective_index: int
+) -> list[Record]:
+    direction = context.view.directions[objective_index]
     best: list[Record] = []
     for each in endings:
-        complete = scene.view.trials[each.trial].state is TrialState.COMPLETE
+        complete = context.view.trials[each.trial].state is TrialState.COMPLETE
         if (
             complete
             and math.isfinite(each.value)
@@ -74,9 +76,14 @@ def _improvements(scene: Scene, endings: Sequence[Record], objective_index: int)
     return best
 
 
-def _staircase(scene: Scene, records: Sequence[Record], name: str, look: Look, line: Json) -> Json:
-    records = [*spread(records, _MOST_RECORDS), records[-1]._replace(spent=scene.chronicle.spent)]
-    return drawing.keyed(name, look) | {
+def _staircase(
+    context: ReportContext, records: Sequence[Record], name: str, look: Style, line: Json
+) -> Json:
+    records = [
+        *evenly_spaced(records, _MOST_RECORDS),
+        records[-1]._replace(spent=context.chronicle.spent),
+    ]
+    return drawing.legend_entry(name, look) | {
         "type": "scatter",
         "uid": name.replace(" ", "-"),
         "mode": "lines",

@@ -7,40 +7,40 @@ from forktune.core.records import TrialView
 from forktune.core.states import TrialState
 from forktune.report import drawing
 from forktune.report.axes import ParamAxis, score_axis
+from forktune.report.context import ReportContext
 from forktune.report.drawing import WINNER, Chart, Layer
-from forktune.report.scene import Scene
 
 _MOST_MARKERS = 500
 
 
-def slices(scene: Scene, names: Sequence[str], objective_index: int) -> Chart:
-    if not names or not scene.scores:
+def slices(context: ReportContext, names: Sequence[str], objective_index: int) -> Chart:
+    if not names or not context.scores:
         raise NoResultError("Slices take a parameter, and a trial with a value.")
-    axis, failed = score_axis(scene, objective_index), scene.view.by_state[TrialState.FAILED]
-    values = {number: score[objective_index] for number, score in scene.scores.items()}
+    axis, failed = score_axis(context, objective_index), context.view.by_state[TrialState.FAILED]
+    values = {number: score[objective_index] for number, score in context.scores.items()}
     values |= dict.fromkeys(failed, axis.worst)
-    trials = [scene.view.trials[number] for number in values]
-    drawn = scene.sample(trials, _MOST_MARKERS)
-    hovers = {number: drawing.trial_hover(scene, scene.view.trials[number]) for number in drawn}
+    trials = [context.view.trials[number] for number in values]
+    drawn = context.sample(trials, _MOST_MARKERS)
+    hovers = {number: drawing.trial_hover(context, context.view.trials[number]) for number in drawn}
     panels = []
     for name in names:
-        param = ParamAxis.of(scene, name)
-        layers = _layers(scene, param, values, hovers)
-        y_axis = axis.layout() | drawing.titled(axis.title.partition(" (")[0])
+        param = ParamAxis.of(context, name)
+        layers = _layers(context, param, values, hovers)
+        y_axis = axis.layout() | drawing.axis_layout(axis.title.partition(" (")[0])
         panels.append(drawing.figure(layers, xaxis=param.layout(), yaxis=y_axis, height=250))
-    notes = drawing.thinning_note(scene, len(drawn), len(trials)) + axis.notes()
+    notes = drawing.thinning_note(context, len(drawn), len(trials)) + axis.notes()
     at_the_edge = "Failed trials have no value, and are drawn level with the worst."
     return Chart(panels, notes + [at_the_edge] * bool(failed))
 
 
 def _layers(
-    scene: Scene, param: ParamAxis, values: dict[int, float], hovers: dict[int, str]
+    context: ReportContext, param: ParamAxis, values: dict[int, float], hovers: dict[int, str]
 ) -> list[Layer]:
     marks, undrawn = drawing.state_markers(), drawing.undrawn("markers")
-    stars = drawing.markers(scene.leaders_name, WINNER, 14 if len(scene.leaders) < 4 else 10)
-    leaders = {trial.number for trial in scene.leaders}
+    stars = drawing.markers(context.leaders_name, WINNER, 14 if len(context.leaders) < 4 else 10)
+    leaders = {trial.number for trial in context.leaders}
     for number, y in values.items():
-        if param.name not in (trial := scene.view.trials[number]).params:
+        if param.name not in (trial := context.view.trials[number]).params:
             continue
         x = _place(param, trial)
         if number in hovers:
@@ -48,11 +48,11 @@ def _layers(
                 number, [x], [y], hovers[number]
             )
         else:
-            undrawn.add(number, [drawing.coarse(x)], [drawing.coarse(y)])
+            undrawn.add(number, [drawing.rounded(x)], [drawing.rounded(y)])
     return [*marks.values(), stars, undrawn]
 
 
 def _place(param: ParamAxis, trial: TrialView) -> float:
-    """The trials of one choice are set a little apart, or they would hide each other."""
+    """Return a trial's x. Trials of one choice are jittered, or they would hide each other."""
     aside = (trial.number * 0.618 % 1 - 0.5) * 0.4 if param.choices else 0
     return param.place(trial.params[param.name]) + aside

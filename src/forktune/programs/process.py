@@ -1,4 +1,4 @@
-"""A running program: its output, as lines and in a log file, and its end."""
+"""A tuned program's process: reading and logging its output, and stopping it."""
 
 import os
 import selectors
@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.05
 _LINGER_SECONDS = 0.2
 
 
-class Child:
+class ProgramProcess:
     def __init__(
         self,
         command: Sequence[str],
@@ -49,7 +49,7 @@ class Child:
             os.set_blocking(self._process.stdin.fileno(), False)
 
     def lines(self) -> Iterator[tuple[str, Line]]:
-        """Each stream's name and line, until the program has exited."""
+        """Yield each line of output with its stream's name, until the program has exited."""
         splitters = {name: LineSplitter() for name in self._tails}
         deadline = None
         while deadline is None or (self._pipes.get_map() and time.monotonic() < deadline):
@@ -81,7 +81,7 @@ class Child:
         return status
 
     def tail(self) -> str:
-        """The end of each stream, so that a flood on one does not hide the other."""
+        """Return the end of each stream apart, so that a flood on one does not hide the other."""
         parts = (
             (name, tail.decode(errors="replace").strip()) for name, tail in self._tails.items()
         )

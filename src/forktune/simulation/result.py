@@ -1,4 +1,4 @@
-"""What a simulation found, beside what was recorded."""
+"""The result of a simulation, compared with what was recorded."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from forktune.core.settings import INSTANCE
 from forktune.core.states import TrialState
 from forktune.core.wording import count, printable, show
 from forktune.reader import driver_of
-from forktune.simulation.table import CurveTable, Run
+from forktune.simulation.recording import Recording, Run
 from forktune.study import Study
 
 _MOST_NAMED = 8
@@ -35,7 +35,7 @@ class Best(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Simulation:
-    """Printing it gives the answer in a few lines.
+    """The result of `simulate`. Printing it gives the answer in a few lines.
 
     `cut_short` has each run that the scheduler would have trained past the end of its record,
     with the step at which that ends. If there are any, the true cost is higher and the true best
@@ -78,9 +78,9 @@ class Simulation:
             yield f"Left out: {count(self.forks_left_out, 'fork')}, whose curves began midway."
 
 
-def sum_up(
+def summarize(
     study: Study,
-    table: CurveTable,
+    recording: Recording,
     runs: Sequence[Run],
     ticks: list[Tick],
     cut_short: dict[int, int],
@@ -93,30 +93,34 @@ def sum_up(
         steps=ticks[-1].steps if ticks else 0,
         time=ticks[-1].time if ticks else 0,
         resumes=resumes,
-        best=_best(table, finals),
-        recorded_steps=sum(table._reach(run) or 1 for run in table._runs),
-        recorded_best=_best(table, {run.name: _final_values(table, run) for run in table._runs}),
+        best=_best(recording, finals),
+        recorded_steps=sum(recording.steps_in(run) or 1 for run in recording.runs),
+        recorded_best=_best(
+            recording, {run.name: _final_values(recording, run) for run in recording.runs}
+        ),
         cut_short=cut_short,
-        forks_left_out=table._forks_left_out,
+        forks_left_out=recording.forks_left_out,
         runs=[run.name for run in runs],
         ticks=ticks,
         study=study,
     )
 
 
-def _final_values(table: CurveTable, run: Run) -> tuple[float, ...] | None:
+def _final_values(recording: Recording, run: Run) -> tuple[float, ...] | None:
     if run.ending:
         return run.final_values
-    if table._reach(run) < table._horizon:
+    if recording.steps_in(run) < recording.horizon:
         return None
-    if table._unit == INSTANCE:
-        return (mean([point.values[0] for point in run.points[: table._horizon]]),)
-    return next(point.values for point in run.points if point.step >= table._horizon)
+    if recording.unit == INSTANCE:
+        return (mean([point.values[0] for point in run.points[: recording.horizon]]),)
+    return next(point.values for point in run.points if point.step >= recording.horizon)
 
 
-def _best(table: CurveTable, finals: Mapping[int, tuple[float, ...] | None]) -> Best | None:
+def _best(recording: Recording, finals: Mapping[int, tuple[float, ...] | None]) -> Best | None:
     found = [Best(run, v[0]) for run, v in finals.items() if v and not math.isnan(v[0])]
-    return min(found, key=lambda b: (rank_key(b.value, table._directions[0]), b.run), default=None)
+    return min(
+        found, key=lambda b: (rank_key(b.value, recording.directions[0]), b.run), default=None
+    )
 
 
 def _best_text(best: Best | None) -> str:

@@ -12,7 +12,7 @@ Setup: TypeAlias = dict[str, list[dict[str, Any]]]
 
 
 def setup_of(optimizer: Optimizer, schedulers: Sequence[Any]) -> Setup:
-    """The settings of an optimizer and its schedulers, taken before training or loading."""
+    """Return the settings of an optimizer and its schedulers, before training or loading."""
     groups = [
         {key: value for key, value in group.items() if key != "params"}
         for group in optimizer.param_groups
@@ -60,5 +60,5 @@ def _replay(scheduler: LRScheduler, start: dict[str, Any]) -> None:
 
 
 def _position(state: dict[str, Any]) -> int:
-    """A chain of schedulers keeps no count of its own."""
+    """Return a scheduler's step count. A chain keeps none, so its first member's is taken."""
     return state["last_epoch"] if "last_epoch" in state else _position(state["_schedulers"][0])

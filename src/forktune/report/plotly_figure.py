@@ -30,14 +30,14 @@ def _grid(panels: list[Json]) -> Figure:
     rows = math.ceil(len(panels) / columns)
     gaps = {"horizontal_spacing": 0.36 / columns, "vertical_spacing": 0.28 / rows}
     figure = make_subplots(rows, columns, **gaps)
-    keyed: set[str] = set()
+    in_legend: set[str] = set()
     for place, panel in enumerate(panels):
         row, column = (index + 1 for index in divmod(place, columns))
         for trace in _visible(panel):
             name = trace.get("name", "")
-            once = {"showlegend": trace["showlegend"] and name not in keyed, "uid": None}
+            once = {"showlegend": trace["showlegend"] and name not in in_legend, "uid": None}
             figure.add_trace(trace | once, row, column)
-            keyed.add(name)
+            in_legend.add(name)
         figure.update_xaxes(panel["layout"]["xaxis"], row=row, col=column)
         figure.update_yaxes(panel["layout"]["yaxis"], row=row, col=column)
     return figure.update_layout(height=290 * rows)

@@ -1,4 +1,4 @@
-"""What several views need to know of a study, worked out once for each look at it."""
+"""The facts about a study that several views of the report share."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -23,8 +23,8 @@ _MOST_MARKS = 40
 _TRIALS_ASKED = 32
 
 
-class Scene:
-    """Use it within the `driver.reading()` that gave the view.
+class ReportContext:
+    """Computes each shared fact once. Use it within the `driver.reading()` that gave the view.
 
     With a `focus`, that trial takes the winner's place. A `chronicle` from an earlier look saves
     reading the log from its start.
@@ -69,7 +69,7 @@ class Scene:
 
     @cached_property
     def lineages(self) -> list[list[TrialView]]:
-        leaders = spread(self.leaders, _MOST_LINEAGES)
+        leaders = evenly_spaced(self.leaders, _MOST_LINEAGES)
         return [results.lineage(self.view, leader) for leader in leaders]
 
     @property
@@ -78,7 +78,7 @@ class Scene:
 
     @cached_property
     def leading(self) -> dict[int, float]:
-        """Each trial on a leader's lineage, and the step up to which it is."""
+        """The trials on a leader's lineage, each with the step at which the lineage leaves it."""
         until: dict[int, float] = {}
         for line in self.lineages:
             forks = [child.origin.parent_step for child in line if child.origin]
@@ -92,7 +92,7 @@ class Scene:
         return {number: score for number, score in scores if score}
 
     def ranked(self, objective_index: int = 0) -> list[TrialView]:
-        """The trials that have a score, best first: complete ones, then those furthest on."""
+        """Return the trials that have a score, best first."""
         direction = self.view.directions[objective_index]
 
         def key(trial: TrialView) -> tuple[object, ...]:
@@ -114,12 +114,12 @@ class Scene:
         return facts.names_in(trial.params for trial in self.view.trials)
 
     def sample(self, trials: Iterable[TrialView], most: int) -> set[int]:
-        """Which to draw. Every leading one is, even if they are more than `most`."""
-        numbers = self.in_order_of_interest(trials, most)
+        """Choose up to `most` trials to draw. Those on a leader's lineage are always drawn."""
+        numbers = self.by_drawing_priority(trials, most)
         return {*numbers[:most], *self.leading.keys() & numbers}
 
-    def in_order_of_interest(self, trials: Iterable[TrialView], room: int) -> list[int]:
-        """The leading ones, some running ones, the best, and then a fair share of the rest."""
+    def by_drawing_priority(self, trials: Iterable[TrialView], room: int) -> list[int]:
+        """Order trials for drawing: leading, some running, the best, then the rest shuffled."""
         running = list(self.view.by_state[TrialState.RUNNING])[: room // 4]
         best = [trial.number for trial in self._best_first[: room // 10]]
         first = {*self.leading, *running, *best}
@@ -160,8 +160,8 @@ class Scene:
         return steps[1:]
 
 
-def spread(items: Sequence[T], most: int) -> list[T]:
-    """At most `most` items, evenly spaced, with the first and the last."""
+def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
+    """Return at most `most` items, evenly spaced, with the first and the last."""
     if len(items) <= most:
         return list(items)
     return [items[place * (len(items) - 1) // (most - 1)] for place in range(most)]
