@@ -11,7 +11,7 @@ from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import printable, show_values
 from forktune.runs.run import Run
-from forktune.ui.text import params_text, counts_text
+from forktune.ui.text import counts_text, params_text
 
 
 @dataclass(frozen=True)
