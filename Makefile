@@ -6,13 +6,22 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 REQUIREMENTS := $(wildcard requirements/*.txt)
 
-.PHONY: demo test programs lint docs crash faults bench
+INSTALL := $(BIN)/python scripts/uv-install --quiet
+# A file's tests share a process, and so their browser or cluster. The cores are all in use, so
+# further threads would only wait for each other.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 16 --dist loadfile
+
+.PHONY: demo check test programs lint docs crash faults bench
 
 demo: $(VENV)/.demo
 	@$(BIN)/forktune demo
 
+# The integrations are not even collected, since importing their frameworks is slow.
+check: lint
+	$(PYTEST) --quiet -m 'not slow' --ignore tests/integrations --ignore src/forktune/integrations
+
 test: lint docs programs
-	$(BIN)/pytest
+	$(PYTEST)
 
 # What the tests need beyond Python. Each script does nothing if its program is there.
 programs:
@@ -49,10 +58,14 @@ $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "forktune needs Python 3.11 or later: make PYTHON=..."; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.demo: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[demo]'
+$(VENV)/.uv: requirements/installer.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --requirement $<
+	@touch $@
+
+$(VENV)/.demo: pyproject.toml $(VENV)/.uv
+	$(INSTALL) --compile-bytecode --editable '.[demo]'
 	@touch $@
 
 $(VENV)/.dev: $(REQUIREMENTS) $(VENV)/.demo
-	$(BIN)/pip install --quiet $(addprefix --requirement ,$(REQUIREMENTS))
+	$(INSTALL) --compile-bytecode $(addprefix --requirement ,$(REQUIREMENTS))
 	@touch $@

@@ -1,13 +1,14 @@
 import itertools
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import textwrap
 
 import psutil
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 import page_studies
 import services
@@ -16,8 +17,31 @@ import support
 # Collecting the doctests imports Ray, which reads these only then.
 os.environ.update(services.ray_environment())
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+# A shell's background job ignores SIGINT, and so would every process that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
+
+SLOW_FIXTURES = {"browser", "launch", "postgres_server", "ray_cluster", "s3"}
+SLOW_PARAMETERS = {"postgres", "process", "ray", "dask"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark as slow the tests that are given a server, a browser or other processes."""
+    for item in items:
+        parameters = item.callspec.id.split("-") if hasattr(item, "callspec") else []
+        if SLOW_FIXTURES.intersection(item.fixturenames) or SLOW_PARAMETERS.intersection(
+            parameters
+        ):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

@@ -56,7 +56,7 @@ def assert_none_lost():
         assert stored == [value for *_, value in reports]
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize(
     ("workers", "sync", "replicates"), [(2, False, 1), (1, False, 1), (2, True, 2)]
 )
@@ -76,7 +76,7 @@ def test_a_run_killed_again_and_again_loses_nothing(launch, workers, sync, repli
         family = [process.pid for process in driver.children(recursive=True)]
         driver.kill()
         assert driver.wait() == -9
-        wait_until(lambda family=family: not any(map(alive, family)), seconds=5)
+        wait_until(lambda family=family: not any(map(alive, family)))
         assert_none_lost()
 
     succeeded(launch(DRIVER, "killed.db", workers, sync, replicates))

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,16 @@ import pytest
 import forktune as ft
 
 from services import HOST, closed_port, ray_environment, ray_node
-from support import alive, climb, memory_study, random_study, states, succeeded, wait_until
+from support import (
+    alive,
+    climb,
+    growing_limits,
+    memory_study,
+    random_study,
+    states,
+    succeeded,
+    wait_until,
+)
 
 
 def run(study, objective, **options):
@@ -99,8 +109,12 @@ def test_failures_time_limits_and_programs_work_as_on_processes(ray_cluster):
         return [lambda: 1 / 0, lambda: time.sleep(600), lambda: program(trial)][trial.number]()
 
     program = ft.Subprocess(["echo", 'forktune: {"value": 7}'])
-    study = memory_study()
-    run(study, objective, trials=3, trial_timeout=5)
+    for limit in growing_limits(3):
+        study = memory_study()
+        with suppress(ft.RunFailedError):
+            run(study, objective, trials=3, trial_timeout=limit)
+        if sum("timed out" in (trial.reason or "") for trial in study.trials) <= 1:
+            break
     raised, late, complete = study.trials
     assert ("ZeroDivisionError" in raised.reason, "timed out" in late.reason) == (True, True)
     assert complete.value == 7
@@ -119,7 +133,7 @@ def test_a_driver_joins_ray_address_and_saves_on_sigterm(ray_cluster, launch):
         ft.Study("s", horizon=10**6).run(train, trials=1, executor="ray")
     """
     driver = launch(source, env=os.environ | {"RAY_ADDRESS": ray_cluster.address})
-    [pid] = wait_until(lambda: list(Path().glob("*.pid")), seconds=120)
+    [pid] = wait_until(lambda: list(Path().glob("*.pid")))
     driver.terminate()
     assert driver.wait() == 143
     study = ft.load("s")

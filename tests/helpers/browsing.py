@@ -5,6 +5,9 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
+from services import PATIENCE
+from support import wait_until
+
 _KEEP_TO_ITSELF = [
     "--disable-gpu",
     "--disable-quic",
@@ -13,7 +16,7 @@ _KEEP_TO_ITSELF = [
     "--disable-component-update",
     "--disable-sync",
 ]
-PATIENCE_MS = 90_000
+PATIENCE_MS = 1000 * PATIENCE
 expect.set_options(timeout=PATIENCE_MS)
 
 
@@ -81,10 +84,16 @@ class Tab:
         return place
 
     def hover(self, view, x, y, panel=0):
-        self.point_at(view, x, y, panel)
-        label = self.plot(view, panel).locator(".hovertext")
-        label.wait_for()
-        return label.text_content()
+        labels = self.plot(view, panel).locator(".hovertext")
+
+        def shown():
+            # A redraw removes the label, and only another move of the mouse brings it back.
+            self.point_at(view, x, y, panel)
+            self.page.wait_for_timeout(100)  # Plotly puts off a hover that follows another.
+            return labels.all_text_contents()
+
+        [text] = wait_until(shown)
+        return text
 
     def click(self, view, x, y, panel=0):
         self.hover(view, x, y, panel)

@@ -18,15 +18,21 @@ from unittest import mock
 
 HOST = "127.0.0.1"
 PASSWORD = "hunter2-of-the-tests"
+# Seconds to wait for what must happen. Only a failing test waits this long, so it is generous.
+# It is below the 600 that tests sleep to stand for ever.
+PATIENCE = 300
 
 
 def closed_port():
-    with socket.create_server((HOST, 0)) as probe:
-        return probe.getsockname()[1]
+    """One below those that the system hands out, so that no other test's socket is given it."""
+    while True:
+        port = 20_000 + secrets.randbelow(12_000)
+        with suppress(OSError), socket.create_server((HOST, port)):
+            return port
 
 
 def _await(process, is_ready, log):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + PATIENCE
     while not is_ready():
         if process.poll() is not None or time.monotonic() > deadline:
             raise RuntimeError(f"{process.args[0]} did not start:\n{log.read_text()[-2000:]}")

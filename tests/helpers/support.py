@@ -181,12 +181,25 @@ def command(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+def wait_until(condition, seconds=services.PATIENCE):
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < seconds, "the condition never came true"
+        # Ever more slowly, so that a costly condition does not starve what it waits for.
+        time.sleep(min(0.01 + waited / 100, 0.25))
     return result
+
+
+def growing_limits(seconds):
+    """Yield ever longer time limits, for a test that needs some work to fit within one.
+
+    Leave the loop once the work has fitted. On an idle machine the first limit is enough.
+    """
+    while seconds < 60:
+        yield seconds
+        seconds *= 3
+    raise AssertionError("the work did not fit within the longest time limit")
 
 
 def alive(pid):

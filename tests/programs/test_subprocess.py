@@ -4,17 +4,20 @@ import signal
 import subprocess
 import sys
 import textwrap
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pytest
 
 import forktune as ft
 
+from services import PATIENCE
 from support import (
     alive,
     checkpoint_folders,
     children,
     climb,
+    growing_limits,
     memory_study,
     run,
     states,
@@ -156,21 +159,24 @@ def family():
 
 
 @pytest.mark.parametrize(
-    ("end", "options", "state"),
-    [
-        ("prune", {}, "pruned"),
-        ("exit", {}, "complete"),
-        ("timeout", {"trial_timeout": 3}, "failed"),
-    ],
+    ("end", "state"), [("prune", "pruned"), ("exit", "complete"), ("timeout", "failed")]
 )
-def test_the_whole_tree_is_gone_before_the_slot_is_reused(end, options, state):
-    study = memory_study(scheduler=PruneAtOne() if end == "prune" else None)
+def test_the_whole_tree_is_gone_before_the_slot_is_reused(end, state):
+    def run_two(limit):
+        for pids in Path().glob("*.pids"):
+            pids.unlink()
+        study = memory_study(scheduler=PruneAtOne() if end == "prune" else None)
+        timeout = limit if end == "timeout" else None
+        with suppress(ft.RunFailedError) if timeout else nullcontext():
+            run(study, program(STUBBORN, end, grace=limit / 4), trials=2, trial_timeout=timeout)
+        return study
+
     with subprocess.Popen(["sleep", "600"]) as unrelated:
         try:
-            run(study, program(STUBBORN, end, grace=0.5), trials=2, **options)
-        except ft.RunFailedError:
-            if end != "timeout":
-                raise
+            for limit in growing_limits(2):
+                study = run_two(limit)
+                if len(family()) == 8 and (end == "exit" or Path("0.terminated").exists()):
+                    break
         finally:
             untouched = unrelated.poll() is None
             unrelated.kill()
@@ -192,7 +198,7 @@ def test_nothing_outlives_its_driver(launch, executor, number):
     """)
     pids = wait_until(family) + [child.pid for child in driver.children(recursive=True)]
     os.kill(driver.pid, number)
-    wait_until(lambda: not any(map(alive, pids)), seconds=10)
+    wait_until(lambda: not any(map(alive, pids)))
     driver.wait()
     assert run(ft.Study("s"), lambda trial: 1.0, trials=1).states == {"complete": 1}
 
@@ -241,7 +247,7 @@ def test_reports_arrive_unflushed_past_floods_and_in_pieces():
             time.sleep(0.05)
         print('forktune: {"step": 3, "value": 3, "metrics": {"lag": 1}}', end="")
     """
-    summary = run(ft.Study("s"), program(source), trials=1, trial_timeout=60)
+    summary = run(ft.Study("s"), program(source), trials=1, trial_timeout=PATIENCE)
     assert (summary.best.reports, summary.best.metrics, summary.steps) == (
         {1: 1, 2: 2, 3: 3},
         {3: {"lag": 1}},

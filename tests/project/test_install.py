@@ -10,7 +10,7 @@ import pytest
 
 from support import ROOT
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 
 def call(*command, **options):

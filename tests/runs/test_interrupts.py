@@ -6,6 +6,7 @@ import pytest
 
 import forktune as ft
 
+from services import PATIENCE
 from support import alive, memory_study, run, states, succeeded, wait_until
 
 LONG_TRIALS = """
@@ -47,10 +48,10 @@ def test_an_interrupt_leaves_nothing_running_and_loses_nothing(
 ):
     driver, pids = start_long_trials(launch, workers, executor)
     os.killpg(driver.pid, number)  # A terminal signals the whole foreground group.
-    _, errors = driver.communicate(timeout=5)
+    _, errors = driver.communicate(timeout=PATIENCE)
     assert driver.returncode == status
     assert "Traceback" not in errors
-    wait_until(lambda: not any(map(alive, pids)), seconds=5)
+    wait_until(lambda: not any(map(alive, pids)))
     assert states(ft.load("s")) == ["waiting"] * workers
 
     Path("hurry").touch()
@@ -70,7 +71,7 @@ def test_only_a_death_that_the_objective_may_have_caused_counts(launch, executor
     for _ in range(3):
         driver, pids = start_long_trials(launch, 1, executor)
         driver.send_signal(number)
-        wait_until(lambda pids=pids: not any(map(alive, pids)), seconds=5)
+        wait_until(lambda pids=pids: not any(map(alive, pids)))
     Path("hurry").touch()
     succeeded(launch(LONG_TRIALS, 1, executor))
     assert states(ft.load("s")) == [first] + ["complete"] * 3

@@ -1,12 +1,13 @@
 import math
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 
 import forktune as ft
 
-from support import children, climb, memory_study, run, states
+from support import children, climb, growing_limits, memory_study, run, states
 
 
 def quick(trial):
@@ -119,18 +120,28 @@ def test_after_the_timeout_trials_save_and_wait(executor):
             trained += 1
             trial.report(0, step, state=trained)
 
-    study = memory_study(horizon=10**6)
-    assert run(study, slow, timeout=1.5, executor=executor).stopped_by == "timeout"
+    for limit in growing_limits(1):
+        study = memory_study(horizon=10**6)
+        assert run(study, slow, timeout=limit, executor=executor).stopped_by == "timeout"
+        if any(trial.reports for trial in study.trials):
+            break
     [trial] = study.trials
     assert trial.state == "waiting"
     assert study.load_state() == max(trial.reports) == study.ask().start_step
 
 
 def test_a_trial_that_overruns_is_killed_and_the_rest_go_on():
-    study = memory_study()
-    run(study, lambda t: time.sleep(600) if t.number == 1 else 1.0, trials=3, trial_timeout=1)
+    def objective(trial):
+        return time.sleep(600) if trial.number == 1 else 1.0
+
+    for limit in growing_limits(1):
+        study = memory_study()
+        with suppress(ft.RunFailedError):
+            run(study, objective, trials=3, trial_timeout=limit)
+        if states(study).count("failed") <= 1:
+            break
     assert states(study) == ["complete", "failed", "complete"]
-    assert "trial_timeout=1 s" in study.trials[1].reason
+    assert f"trial_timeout={limit} s" in study.trials[1].reason
 
 
 def test_a_failure_is_stored_and_the_study_goes_on(executor):

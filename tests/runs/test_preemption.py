@@ -13,7 +13,8 @@ import pytest
 import forktune as ft
 from forktune import STOP
 
-from support import ROOT, alive, memory_study, run, states, succeeded, wait_until
+from services import PATIENCE
+from support import ROOT, alive, growing_limits, memory_study, run, states, succeeded, wait_until
 
 TRAINING = """
     import sys, time
@@ -203,10 +204,20 @@ def test_a_program_that_is_slow_to_stop_holds_up_no_other_worker():
                 pathlib.Path("served").touch()
     """
     Path("train.py").write_text(source)
-    program = ft.Subprocess([sys.executable, "train.py"], grace=30)
+    program = ft.Subprocess([sys.executable, "train.py"], grace=PATIENCE)
 
     def until_it_fails(event):
-        return STOP if event.state == "failed" else None
+        if event.state == "failed":
+            Path("served").touch()  # If another was too slow, trial 0 must not wait for it.
+            return STOP
+        return None
 
-    run(memory_study(), program, trials=999, workers=2, trial_timeout=3, listeners=[until_it_fails])
+    for limit in growing_limits(2):
+        for flag in ("stopping", "served", "left by itself"):
+            Path(flag).unlink(missing_ok=True)
+        study, options = memory_study(), {"trial_timeout": limit, "listeners": [until_it_fails]}
+        with suppress(ft.RunFailedError):
+            run(study, program, trials=999, workers=2, **options)
+        if Path("stopping").exists() and states(study).count("failed") == 1:
+            break
     assert Path("left by itself").exists()

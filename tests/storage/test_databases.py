@@ -12,10 +12,12 @@ import pytest
 
 import forktune as ft
 
+from services import PATIENCE
 from support import (
     HELD_DRIVER,
     climb,
     execute,
+    growing_limits,
     random_study,
     run,
     states,
@@ -66,7 +68,7 @@ def crowd(launch, database, size, work):
 
 def test_32_drivers_make_one_new_study_and_all_make_progress(launch, database):
     # Each waits for all the others within every trial, so none can be left out.
-    objective = "lambda t: (t.report(0, 1), gate.wait(120), os.getpid())[2]"
+    objective = f"lambda t: (t.report(0, 1), gate.wait({PATIENCE}), os.getpid())[2]"
     crowd(launch, database, 32, f"study().run({objective}, trials=96)")
     trials = ft.load(None, database).trials
     assert [(t.number, t.state) for t in trials] == [(n, "complete") for n in range(96)]
@@ -88,15 +90,22 @@ def test_each_of_100_queued_configurations_runs_once_on_16_drivers(launch, datab
 
 
 def test_a_silent_objective_keeps_its_lease(launch, database):
-    silent = launch(HELD_DRIVER, database, 1, "held", 1, "inline")
-    wait_until(Path("started 1 0").exists)
-    rival = launch(HELD_DRIVER, database, 2, "free", 1, "inline")
-    time.sleep(10)
-    Path("go").touch()
-    succeeded(silent)
-    succeeded(rival)
-    assert [(t.state, t.value) for t in ft.load("s", database).trials] == [("complete", 1.0)]
-    assert not Path("started 2 0").exists()
+    for lease in growing_limits(2):
+        for flag in ("go", "started 1 0", "started 2 0"):
+            Path(flag).unlink(missing_ok=True)
+        name = f"s{lease}"
+        source = HELD_DRIVER.replace("lease=2", f"lease={lease}").replace('"s"', repr(name))
+        silent = launch(source, database, 1, "held", 1, "inline")
+        wait_until(Path("started 1 0").exists)
+        time.sleep(2 * lease)
+        rival = launch(source, database, 2, "free", 1, "inline")
+        time.sleep(2 * lease)
+        Path("go").touch()
+        succeeded(silent)
+        succeeded(rival)
+        if not Path("started 2 0").exists():
+            break
+    assert [(t.state, t.value) for t in ft.load(name, database).trials] == [("complete", 1.0)]
 
 
 def test_a_suspended_drivers_late_result_is_refused(launch, database, executor):

@@ -72,7 +72,7 @@ def test_opening_and_closing_200_studies_leaks_no_connection(postgres):
     with pytest.raises(ft.InvalidArgumentError) as _refusal:
         ft.Study("s0", storage=postgres, seed=1)
     ft.load("s1", postgres)  # Dropped without being closed.
-    wait_until(lambda: connections(postgres) == 0, seconds=10)
+    wait_until(lambda: connections(postgres) == 0)
     assert kept[0].trials == []
     assert connections(postgres) == 1
 

@@ -206,6 +206,6 @@ def test_a_place_that_cannot_be_used_is_refused_and_makes_no_study(s3, url, caus
 def test_a_server_that_cannot_be_reached_is_named(launch):
     source = "import forktune as ft; ft.Study('s', checkpoints='s3://bucket')"
     environment = os.environ | s3_environment(port := closed_port())
-    error = launch(source, env=environment).communicate(timeout=60)[1].splitlines()[-1]
+    error = launch(source, env=environment).communicate()[1].splitlines()[-1]
     assert "StorageError: Cannot use s3://bucket" in error
     assert str(port) in error

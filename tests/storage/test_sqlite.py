@@ -64,9 +64,8 @@ def test_a_write_lock_held_for_10_seconds_only_delays():
     holder = sqlite3.connect("forktune.db", isolation_level=None, check_same_thread=False)
     holder.execute("BEGIN IMMEDIATE")
     released = []
-    threading.Timer(10, lambda: (released.append(True), holder.close())).start()
     assert ft.load("s").trials == []
-    assert not released
+    threading.Timer(10, lambda: (released.append(True), holder.close())).start()
     assert run(study, climb, trials=2, lease=2).states == {"complete": 2}
     assert released
 

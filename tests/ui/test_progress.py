@@ -2,13 +2,14 @@ import os
 import pty
 import re
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from support import succeeded
 
 SCRIPT = """
-    import sys, time
+    import os, sys, time
     import forktune as ft
 
     def objective(trial):
@@ -16,7 +17,8 @@ SCRIPT = """
         trial.load_state()
         print("hello from", trial.number)
         for step in trial.steps():
-            time.sleep(0.5 if trial.number == 5 else 0)
+            while (trial.number, step) == (5, 2) and os.path.exists("hold"):
+                time.sleep(0.01)
             trial.report(trial.number + 0.25, step, state=0)
 
     study = ft.Study("hill", storage=":memory:", horizon=2, scheduler=ft.Pbt(1))
@@ -24,7 +26,10 @@ SCRIPT = """
 """
 
 
-def on_a_terminal(launch, *arguments, **streams):
+def on_a_terminal(launch, *arguments, hold=False, **streams):
+    """With `hold`, trial 5 stays at its first step until the display has shown it there."""
+    if hold:
+        Path("hold").touch()
     near, far = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
     process = launch(
@@ -35,14 +40,16 @@ def on_a_terminal(launch, *arguments, **streams):
     with suppress(OSError):  # Linux ends a terminal's output with an error.
         while chunk := os.read(near, 65536):
             screen += chunk
+            if re.search(rb"trial 5.*step 1/2", screen):
+                Path("hold").unlink(missing_ok=True)
     os.close(near)
     return screen.decode(), succeeded(process)
 
 
 def test_a_terminal_shows_a_bar_the_best_and_running_trials_with_parents(launch, executor):
-    raw, _ = on_a_terminal(launch, executor, True)
+    raw, _ = on_a_terminal(launch, executor, True, hold=True)
     screen = re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", raw)
-    assert re.search(r"hill [━╸╺]+ +\d+% 0:00:\d\d best 0.25 \(trial 0\)", screen)
+    assert re.search(r"hill [━╸╺]+ +\d+% 0:\d\d:\d\d best 0.25 \(trial 0\)", screen)
     assert re.search(r"trial 5 +from 0 at 1 +step 1/2 +kind=\[bold\]\\x1b\[2J", screen)
     assert "\x1b[2J" not in raw
     assert re.findall(r"(?:^|[\r\n])hello from (\d)", screen) == list("012345")

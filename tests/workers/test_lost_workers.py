@@ -61,4 +61,4 @@ def test_a_dead_worker_is_noticed_though_its_child_holds_the_pipe():
         return 1.0
 
     assert run(memory_study(), objective, trials=1, executor="process").states == {"complete": 1}
-    wait_until(lambda: not alive(int(Path("child").read_text())), seconds=5)
+    wait_until(lambda: not alive(int(Path("child").read_text())))
