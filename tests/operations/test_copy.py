@@ -36,7 +36,7 @@ def test_a_study_goes_to_a_cluster_and_back_and_runs_on_in_each_place(postgres, 
 def test_a_copy_in_the_same_file_shares_no_checkpoints_and_keeps_the_times():
     half_done()
     assert command("copy", "forktune.db", "forktune.db", "--as", "twin").exit_code == 0
-    times = "SELECT time FROM forktune_events WHERE study = {} ORDER BY position"
+    times = "SELECT stored_at FROM forktune_events WHERE study = {} ORDER BY position"
     assert execute("forktune.db", times.format(1)) == execute("forktune.db", times.format(2))
     assert len({run(ft.load(name), climb, trials=5).steps for name in ("twin", "s")}) == 1
 

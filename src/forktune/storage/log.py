@@ -7,16 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from forktune.core.errors import StorageError
 from forktune.storage.leases import Lease
-
-FORMAT_VERSION = 1
-
-# A study's id and head, and whether it has events past that head. Its name is yet to be bound.
-SELECT_HEAD = (
-    "SELECT id, length, checksum, EXISTS (SELECT 1 FROM forktune_events WHERE study = id "
-    "AND position >= length) FROM forktune_studies WHERE name = "
-)
 
 # When an event was stored, in seconds since the epoch, and its JSON.
 Row: TypeAlias = tuple[float, str]
@@ -113,17 +104,3 @@ class Log(ABC):
     @abstractmethod
     def close(self) -> None:
         """Let go of any connection. Later use makes a new one."""
-
-
-def checked_head(place: str, length: object, checksum: int, overrun: bool) -> Head:
-    if overrun or not isinstance(length, int):
-        raise StorageError(f"{place} is damaged: a study's length is wrong. Restore a backup.")
-    return Head(length, checksum)
-
-
-def require_format(place: str, version: object) -> None:
-    if version != FORMAT_VERSION:
-        raise StorageError(
-            f"{place} has format version {version}, but this forktune reads version "
-            f"{FORMAT_VERSION}. Upgrade forktune to open it."
-        )

@@ -7,12 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from forktune.storage import formats, tables
 from forktune.storage.leases import LEASE_COLUMNS, Lease
-from forktune.storage.log import SELECT_HEAD, Head, Log, Row, checked_head
+from forktune.storage.log import Head, Log, Row
 from forktune.storage.postgres_server import LOCK_SPACE, PostgresServer
 
 _LONGEST_HOLD_SECONDS = 86_400
 _MOST_HELD_BACK = 5000
+_SELECT_EVENTS, _SELECT_STUDY, _SET_FORMAT = (
+    sql.replace("?", "%s") for sql in (tables.SELECT_EVENTS, tables.SELECT_STUDY, tables.SET_FORMAT)
+)
 
 
 class PostgresLog(Log):
@@ -23,7 +27,7 @@ class PostgresLog(Log):
         self._server = server
         self._name = study
         self._lock = f"{LOCK_SPACE}, {zlib.crc32(study.encode()) >> 1}"
-        self._id: int | None = None
+        self._study = tables.NO_STUDY
         # Writes wait here, to travel with the commit.
         self._statements: list[str] = []
         self._arguments: list[Any] = []
@@ -39,13 +43,15 @@ class PostgresLog(Log):
     def begin(self, *, durable: bool = False, hold: float = 60.0) -> Head:
         self._server.require_schema()
         milliseconds = int(min(hold, _LONGEST_HOLD_SECONDS) * 1000) + 1
+        # Until the tables are migrated one study writes at a time, or two migrations would deadlock.
+        locks = [LOCK_SPACE, self._lock] if self._server.needs_migration() else [self._lock]
         # An advisory lock is granted in the order that it was asked for, and a row's is not.
+        locking = "".join(f"SELECT pg_advisory_xact_lock({lock});" for lock in locks)
         return self._head(
             "BEGIN ISOLATION LEVEL READ COMMITTED;"
-            f"SET LOCAL idle_in_transaction_session_timeout = {milliseconds};"
-            f"SELECT pg_advisory_xact_lock({self._lock});"
+            f"SET LOCAL idle_in_transaction_session_timeout = {milliseconds};{locking}"
             # Quicker to plan, and an event past the head would make the append fail anyway.
-            "SELECT id, length, checksum, false FROM forktune_studies WHERE name = %s"
+            "SELECT false, * FROM forktune_studies WHERE name = %s"
         )
 
     def began_at(self) -> float:
@@ -56,23 +62,19 @@ class PostgresLog(Log):
         self._send()
 
     def rollback(self) -> None:
-        self._statements, self._arguments, self._id = [], [], None
+        self._statements, self._arguments, self._study = [], [], tables.NO_STUDY
         self._server.rollback()
 
     def head(self) -> Head:
-        return self._head(f"{SELECT_HEAD}%s")
+        return self._head(_SELECT_STUDY)
 
     def read(self, start: int, stop: int) -> Sequence[Row]:
-        return self._server.query(
-            "SELECT time, body FROM forktune_events WHERE study = %s AND position >= %s "
-            "AND position < %s ORDER BY position",
-            (self._study_id(), start, stop),
-        )
+        return self._server.query(_SELECT_EVENTS, (self._study_id(), start, stop))
 
     def append(self, rows: Sequence[Row], head: Head) -> None:
-        if self._study_id() is None:
-            self._server.execute("INSERT INTO forktune_studies (name) VALUES (%s)", (self._name,))
-        study, start = self._study_id(), head.length - len(rows)
+        if self._study.format != formats.STUDY_FORMAT.version:
+            self._store_in_current_format()
+        study, start = self._study.id, head.length - len(rows)
         values = ",".join(f"({study},{position},%s,%s)" for position in range(start, head.length))
         self._write(
             f"INSERT INTO forktune_events VALUES {values};"
@@ -126,15 +128,21 @@ class PostgresLog(Log):
         self._server.close()
 
     def _head(self, sql: str) -> Head:
-        if not (rows := self._server.query(sql, (self._name,))):
-            return Head()
-        self._id, *stored = rows[0]
-        return checked_head(self.place, *stored)
+        self._study = tables.stored_study(self.place, self._server.query(sql, (self._name,)))
+        return self._study.head
+
+    def _store_in_current_format(self) -> None:
+        execute = self._server.execute
+        self._server.migrate()
+        if self._study_id() is None:
+            execute("INSERT INTO forktune_studies (name) VALUES (%s)", (self._name,))
+        execute(_SET_FORMAT, (self._study_id(),))
+        self.head()
 
     def _study_id(self) -> int | None:
-        if self._id is None:
+        if self._study.id is None:
             self.head()
-        return self._id
+        return self._study.id
 
     def _of_snapshot(self, column: str) -> Any:
         sql = f"SELECT {column} FROM forktune_snapshots WHERE study = %s"

@@ -8,7 +8,7 @@ from typing import Any
 
 from forktune.core.errors import InvalidArgumentError, StorageError
 from forktune.core.extras import needs_extra
-from forktune.storage.log import FORMAT_VERSION, require_format
+from forktune.storage import formats
 from forktune.storage.outages import Outage
 from forktune.storage.urls import hide_passwords
 
@@ -20,9 +20,9 @@ with needs_extra("postgres", "PostgreSQL storage"):
 # The first half of the keys of forktune's advisory locks: "fork" in ASCII.
 LOCK_SPACE = 0x666F726B
 
-_SCHEMA = f"""
+_FIRST_SCHEMA = """
     CREATE TABLE forktune_format (version integer NOT NULL);
-    INSERT INTO forktune_format VALUES ({FORMAT_VERSION});
+    INSERT INTO forktune_format VALUES (1);
     CREATE TABLE forktune_studies (
         id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text NOT NULL UNIQUE,
         length bigint NOT NULL DEFAULT 0, checksum bigint NOT NULL DEFAULT 0);
@@ -58,7 +58,8 @@ class PostgresServer:
         self._cursor: psycopg.ClientCursor[Any] | None = None
         self._options = _options(url)
         self.place = hide_passwords(url.partition("?")[0])
-        self._has_schema = False
+        # The format of the tables when they were last looked at; 0 if there were none.
+        self._version = 0
         # A server that was never reached is more likely a mistake than an outage.
         self._was_reached = False
 
@@ -92,10 +93,21 @@ class PostgresServer:
                 f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({LOCK_SPACE})"
             )
             if not self._inspect():
-                self.execute(f"{_SCHEMA}; COMMIT")
+                self.execute(_FIRST_SCHEMA)
+                self.migrate()
+                self.execute("COMMIT")
         finally:
             self.rollback()
-        self._has_schema = True
+        self._inspect()
+
+    def needs_migration(self) -> bool:
+        if self._version < formats.TABLES_FORMAT.version:
+            self._version = formats.tables_version(self.execute, self.place)
+        return self._version < formats.TABLES_FORMAT.version
+
+    def migrate(self) -> None:
+        """Bring the tables up to date, within a transaction that holds the lock `LOCK_SPACE`."""
+        formats.migrate(self.execute, self.place)
 
     def rollback(self) -> None:
         if self._is_busy():
@@ -125,13 +137,11 @@ class PostgresServer:
 
     def _inspect(self) -> bool:
         """Whether the tables exist. A format that this version must not use is refused."""
-        if not self._has_schema and self.execute(
+        if not self._version and self.execute(
             "SELECT 1 FROM pg_class WHERE relname = 'forktune_format' AND pg_table_is_visible(oid)"
         ):
-            [(version,)] = self.execute("SELECT max(version) FROM forktune_format")
-            require_format(self.place, version)
-            self._has_schema = True
-        return self._has_schema
+            self._version = formats.tables_version(self.execute, self.place)
+        return self._version > 0
 
     def _cause(self, error: Exception) -> str:
         first_line = str(error).strip().partition("\n")[0].removeprefix("connection failed: ")

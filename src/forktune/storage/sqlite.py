@@ -4,9 +4,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from forktune.storage import formats
 from forktune.storage.leases import LEASE_COLUMNS, Lease
-from forktune.storage.log import SELECT_HEAD, Head, Log, Row, checked_head
+from forktune.storage.log import Head, Log, Row
 from forktune.storage.sqlite_file import SqliteFile
+from forktune.storage.tables import NO_STUDY, SELECT_EVENTS, SELECT_STUDY, SET_FORMAT, stored_study
 
 
 class SqliteLog(Log):
@@ -14,7 +16,7 @@ class SqliteLog(Log):
         self.path, self.place = file.path, str(file.path)
         self._file = file
         self._name = study
-        self._id: int | None = None
+        self._study = NO_STUDY
         self._began_at = 0.0
 
     def begin(self, *, durable: bool = False, hold: float = 60.0) -> Head:
@@ -30,26 +32,19 @@ class SqliteLog(Log):
 
     def rollback(self) -> None:
         self._file.rollback()
-        self._id = None  # The study's row may have been part of what was undone.
+        self._study = NO_STUDY  # The study's row may have been part of what was undone.
 
     def head(self) -> Head:
-        if not (rows := self._file.query(f"{SELECT_HEAD}?", (self._name,))):
-            return Head()
-        self._id, *stored = rows[0]
-        return checked_head(self.place, *stored)
+        self._study = stored_study(self.place, self._file.query(SELECT_STUDY, (self._name,)))
+        return self._study.head
 
     def read(self, start: int, stop: int) -> Sequence[Row]:
-        return self._file.query(
-            "SELECT time, body FROM forktune_events WHERE study = ? AND position >= ? "
-            "AND position < ? ORDER BY position",
-            (self._study_id(), start, stop),
-        )
+        return self._file.query(SELECT_EVENTS, (self._study_id(), start, stop))
 
     def append(self, rows: Sequence[Row], head: Head) -> None:
-        execute = self._file.execute
-        if (study := self._study_id()) is None:
-            execute("INSERT INTO forktune_studies (name) VALUES (?)", (self._name,))
-            study = self._study_id()
+        if self._study.format != formats.STUDY_FORMAT.version:
+            self._store_in_current_format()
+        execute, study = self._file.execute, self._study.id
         for position, row in enumerate(rows, head.length - len(rows)):
             execute("INSERT INTO forktune_events VALUES (?, ?, ?, ?)", (study, position, *row))
         execute("UPDATE forktune_studies SET length = ?, checksum = ? WHERE id = ?", (*head, study))
@@ -94,10 +89,18 @@ class SqliteLog(Log):
     def close(self) -> None:
         self._file.close()
 
+    def _store_in_current_format(self) -> None:
+        execute = self._file.execute
+        formats.migrate(execute, self.place)
+        if self._study_id() is None:
+            execute("INSERT INTO forktune_studies (name) VALUES (?)", (self._name,))
+        execute(SET_FORMAT, (self._study_id(),))
+        self.head()
+
     def _study_id(self) -> int | None:
-        if self._id is None:
+        if self._study.id is None:
             self.head()
-        return self._id
+        return self._study.id
 
     def _of_snapshot(self, column: str) -> object:
         sql = f"SELECT {column} FROM forktune_snapshots WHERE study = ?"

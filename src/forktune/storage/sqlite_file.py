@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from forktune.core.errors import ForktuneWarning, StorageError
+from forktune.storage import formats
 from forktune.storage.leases import LEASE_COLUMNS, Lease
-from forktune.storage.log import FORMAT_VERSION, require_format
 from forktune.storage.outages import Outage
 
 # The file may belong to other programs too, so names are prefixed and `user_version` left alone.
-_SCHEMA = (
+_FIRST_SCHEMA = (
     "CREATE TABLE forktune_format (version INTEGER NOT NULL)",
-    f"INSERT INTO forktune_format VALUES ({FORMAT_VERSION})",
+    "INSERT INTO forktune_format VALUES (1)",
     """CREATE TABLE forktune_studies (
         id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE,
         length INTEGER NOT NULL DEFAULT 0, checksum INTEGER NOT NULL DEFAULT 0)""",
@@ -166,8 +166,10 @@ class SqliteFile:
         if not self._has_schema:
             self.execute("BEGIN IMMEDIATE")
             self._inspect()
-            for statement in () if self._has_schema else _SCHEMA:
-                self.execute(statement)
+            if not self._has_schema:
+                for statement in _FIRST_SCHEMA:
+                    self.execute(statement)
+                formats.migrate(self.execute, str(self.path))
             self.execute("COMMIT")
         self._has_schema, self._writing, self._durable = True, True, False
 
@@ -177,8 +179,7 @@ class SqliteFile:
         self._has_schema = bool(self.execute(sql))
         if not self._has_schema:
             return
-        [(version,)] = self.execute("SELECT max(version) FROM forktune_format")
-        require_format(str(self.path), version)
+        formats.tables_version(self.execute, str(self.path))
         for row in self.execute(f"SELECT {LEASE_COLUMNS} FROM forktune_leases"):
             lease = Lease(*row)
             if lease.host and lease.host != socket.gethostname() and lease.expires > time.time():
