@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
+from forktune.analysis.verify import Verified
 from forktune.core import checks
 from forktune.core.requests import Enqueue
 from forktune.core.results import FrozenTrial
@@ -202,11 +203,12 @@ class Study(StudyReader):
             self._driver, objective, n, seeds, confidence, objective_index, **options
         )
 
-    def verify(self, *schedulers: Scheduler) -> int:
+    def verify(self, *schedulers: Scheduler) -> Verified:
         """Replay the log through its schedulers, and return how many decisions were checked.
 
         Raises `VerificationError` at the first that differs. Pass any `schedulers` of your own
-        that the study has used, other than the one that it was opened with.
+        that the study has used, other than the one that it was opened with. Decisions of a
+        retired revision cannot be replayed: the result's `taken` says how many there were.
         """
         return verification.verify(self._driver, schedulers)
 

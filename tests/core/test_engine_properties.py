@@ -142,7 +142,7 @@ class World:
         assert fingerprint(fold(self.log)) == fingerprint(view)
         for event in new_events:
             self.seen[type(event).__name__] += 1
-            if isinstance(event, events.Discarded):
+            if isinstance(event, events.CheckpointsDeleted):
                 self.disk -= set(event.refs)
             if isinstance(event, events.Forked):
                 assert {checkpoint.ref for checkpoint in event.checkpoints} <= self.disk
@@ -289,6 +289,14 @@ def test_the_invariants_hold_after_every_request(name, replicates, seeds):
         }
         assert repr(sorted(stored.items())) == repr(sorted(world.acknowledged.items()))
         seen += world.seen
-    expected = ["Decided", "Released", "Discarded", "Ended", "retried", "fenced", "verified"]
+    expected = [
+        "Decided",
+        "Released",
+        "CheckpointsDeleted",
+        "Ended",
+        "retried",
+        "fenced",
+        "verified",
+    ]
     expected += ["Forked"] * (SCHEDULERS[name].forks is not False)
     assert [happening for happening in expected if not seen[happening]] == []

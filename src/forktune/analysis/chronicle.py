@@ -10,7 +10,7 @@ from forktune.core.events import Event
 from forktune.core.ranking import as_loss
 from forktune.core.settings import Settings
 
-_NO_PART_OF_A_STORY = (events.ParamSet, events.AttrSet, events.Saved, events.Returned)
+_NO_PART_OF_A_STORY = (events.ParamSet, events.AttrSet, events.Saved, events.Spent, events.Returned)
 
 
 class Record(NamedTuple):

@@ -11,6 +11,7 @@ from forktune.core.engine import Plugins, Turn, actions, claims, endings, report
 from forktune.core.errors import VerificationError
 from forktune.core.events import Event
 from forktune.core.fold import apply
+from forktune.core.settings import Settings
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 
@@ -28,13 +29,32 @@ _CONSEQUENCES = (
 _WORDING = frozenset({"reason", "overruled", "verdict"})
 
 
-def verify(log: Sequence[Event], plugins: Plugins) -> int:
-    """How many decisions were replayed. Raises at the first that differs."""
-    view, checked = StudyView(), 0
+class Verified(int):
+    """How many decisions were replayed. `taken` more, of retired revisions, stand as recorded."""
+
+    taken: int = 0
+
+    def __repr__(self) -> str:
+        rest = f" ({self.taken} more, of retired revisions, were taken as recorded)"
+        return f"{int(self)}{rest if self.taken else ''}"
+
+    __str__ = int.__repr__
+
+
+def verify(log: Sequence[Event], plugins: Plugins) -> Verified:
+    """Replay the log, and count its decisions. Raise at the first that differs."""
+    view, checked, taken = StudyView(), 0, 0
+    retired = False
     # A free worker asks the scheduler once, before it is given a new trial.
     asked_for_work = False
     while (start := view.position) < len(log):
         event = log[start]
+        if isinstance(event, events.Configured):
+            retired = _is_retired(plugins, event.settings)
+        if retired:
+            taken += _is_decision(view, event)
+            apply(view, event)
+            continue
         turn = Turn(view, plugins, view.plan)
         if isinstance(event, events.Reported):
             checked += reports.record(turn, event)
@@ -59,7 +79,25 @@ def verify(log: Sequence[Event], plugins: Plugins) -> int:
             if _is_consequence(event):
                 raise _difference(view, start, event, None)
             apply(view, event)
-    return checked
+    verified = Verified(checked)
+    verified.taken = taken
+    return verified
+
+
+def _is_retired(plugins: Plugins, settings: Settings) -> bool:
+    return plugins.up_to_date(settings).scheduler.revision > settings.scheduler.revision
+
+
+def _is_decision(view: StudyView, event: Event) -> bool:
+    """Whether the event, which is yet to be folded, is a command or a point that was judged."""
+    if not isinstance(event, events.Reported | events.Aggregated):
+        return isinstance(event, events.Commanded)
+    trial = view.trials[event.trial]
+    if isinstance(event, events.Reported):
+        is_new = not trial.is_fan and trial.curve.at(event.step) is None
+    else:
+        is_new = event.steps is not None or not view.settings.ordered
+    return is_new and trial.finishing_from is None and not view.is_final(trial, event.step)
 
 
 def _is_consequence(event: Event | None) -> bool:

@@ -56,6 +56,10 @@ def positive(name: str, value: Any) -> float:
     return number
 
 
+def cost(value: Any) -> float | None:
+    return None if value is None else finite("cost", value, minimum=0)
+
+
 def whole(name: str, value: Any, *, minimum: int | None = None) -> int:
     """An integer. A float that is one passes too, since step counts are often written 1e6."""
     if type(value) is not int:

@@ -7,6 +7,7 @@ import msgspec
 
 from forktune.core.checks import FLOAT_KEY
 from forktune.core.events import Event
+from forktune.core.upgrades import upgraded
 
 _encoder = msgspec.json.Encoder()
 _decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
@@ -22,8 +23,11 @@ def encode(event: Event) -> str:
 
 def decode(body: str) -> Event:
     if FLOAT_KEY not in body:
-        return _decoder.decode(body)
-    event: Event = msgspec.convert(_read_floats(msgspec.json.decode(body)), Event)
+        try:
+            return _decoder.decode(body)
+        except msgspec.ValidationError:
+            pass  # It may be of an earlier format.
+    event: Event = msgspec.convert(upgraded(_read_floats(msgspec.json.decode(body))), Event)
     return event
 
 

@@ -2,22 +2,22 @@
 
 from typing import Any, TypeAlias
 
-from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from forktune.core import checks
 from forktune.core.checks import Scalar
+from forktune.core.stored import Stored
 
 
-class _Tagged(Struct, frozen=True, omit_defaults=True, tag_field="type", tag=str.lower):
+class _Tagged(Stored, frozen=True, omit_defaults=True, tag_field="type"):
     pass
 
 
-class Fresh(_Tagged, frozen=True):
+class Fresh(_Tagged, frozen=True, tag="fresh"):
     """Restart with the donor's mutated parameters, from step 0 and without its checkpoint."""
 
 
-class ShrinkPerturb(_Tagged, frozen=True, omit_defaults=False):
+class ShrinkPerturb(_Tagged, frozen=True, omit_defaults=False, tag="shrinkperturb"):
     """Restart from the donor's checkpoint, with weights = shrink·weights + noise·fresh weights.
 
     The objective applies this when it finds it in `trial.restart_mode` (Ash and Adams, "On
@@ -46,7 +46,7 @@ class Decision(_Tagged, frozen=True):
         return False
 
 
-class Continue(Decision, frozen=True):
+class Continue(Decision, frozen=True, tag="continue"):
     """Train on."""
 
     @property
@@ -54,13 +54,13 @@ class Continue(Decision, frozen=True):
         return None
 
 
-class Reprieve(Continue, frozen=True):
+class Reprieve(Continue, frozen=True, tag="reprieve"):
     """Train on, though `verdict` speaks for pruning. It stays as `trial.delayed_verdict`."""
 
     verdict: str
 
 
-class Prune(Decision, frozen=True):
+class Prune(Decision, frozen=True, tag="prune"):
     """End the trial. It keeps its reports, and scores the last one."""
 
     reason: str
@@ -73,7 +73,7 @@ class Prune(Decision, frozen=True):
         return True
 
 
-class Pause(Decision, frozen=True):
+class Pause(Decision, frozen=True, tag="pause"):
     """Free the trial's worker until the scheduler resumes it.
 
     A trial without a checkpoint cannot pause. It runs on, or with `else_prune` is pruned.
@@ -101,7 +101,7 @@ class _Branch(Decision, frozen=True):
         force_setattr(self, "mutation", checks.parameters("mutation", self.mutation))
 
 
-class Fork(_Branch, frozen=True):
+class Fork(_Branch, frozen=True, tag="fork"):
     """Start a child of trial `parent`, with the parent's parameters updated by `mutation`.
 
     The child starts from the parent's first report at or past `step`, by default the reporter's.
@@ -116,7 +116,7 @@ class Fork(_Branch, frozen=True):
         return self.replace
 
 
-class Restart(_Branch, frozen=True):
+class Restart(_Branch, frozen=True, tag="restart"):
     """As `Fork`, but `mode` says what the child does with the parent's weights."""
 
     mode: RestartMode = Fresh()
@@ -137,7 +137,7 @@ class Command(_Tagged, frozen=True):
     """Something that a scheduler asks for outside a report."""
 
 
-class Resume(Command, frozen=True):
+class Resume(Command, frozen=True, tag="resume"):
     """Wake a paused trial."""
 
     trial: int
@@ -147,7 +147,7 @@ class Resume(Command, frozen=True):
         _check_reason(self)
 
 
-class Stop(Command, frozen=True):
+class Stop(Command, frozen=True, tag="stop"):
     """Prune an unfinished trial. A running one learns of it at its next report."""
 
     trial: int
@@ -157,7 +157,7 @@ class Stop(Command, frozen=True):
         _check_reason(self)
 
 
-class Spawn(Command, frozen=True):
+class Spawn(Command, frozen=True, tag="spawn"):
     """Start a child with no reporter. Its `step` defaults to the parent's last."""
 
     fork: Fork | Restart

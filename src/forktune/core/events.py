@@ -1,57 +1,70 @@
-"""The log's events. Their JSON is the stored format: see docs/storage.md before changing one."""
+"""The log's events. Their tags and fields are the stored format: see docs/storage.md.
+
+A new field needs a default. A tag or field that is retired goes to `upgrades`, and is never reused.
+"""
 
 from typing import Any, Literal, TypeAlias
 
-from msgspec import Struct
-
 from forktune.core.checks import Scalar
 from forktune.core.decisions import AnyCommand, AnyDecision, RestartMode
-from forktune.core.settings import Limits, SchedulerState, Settings
+from forktune.core.settings import CodeVersion, Limits, SchedulerState, Settings
 from forktune.core.space import Space
 from forktune.core.states import TrialState
+from forktune.core.stored import Stored
 
 # Lost: it counts against the trial. Interrupted: not the trial's fault. Halted: a limit was met.
 # Held: a replicate waits for the rest of its fan.
 ReleaseCause: TypeAlias = Literal["lost", "interrupted", "halted", "held"]
 
 
-class Checkpoint(Struct, frozen=True, omit_defaults=True):
+class Checkpoint(Stored, frozen=True, omit_defaults=True):
     """The user's own reference, or if `managed` a folder of forktune's, or a path inside one."""
 
     ref: str
     managed: bool = False
 
 
-class _Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="event", tag=True):
+class _Event(Stored, frozen=True, kw_only=True, omit_defaults=True, tag_field="event"):
     pass
 
 
-class Configured(_Event, frozen=True):
-    """The first event, and every later change of scheduler, sampler or horizon."""
+class Configured(_Event, frozen=True, tag="Configured"):
+    """The first event, and every later change of settings.
+
+    With `keeps_state`, a scheduler whose recipe has changed is still the same one: only its
+    revision has, or the way in which its arguments are recorded.
+    """
 
     settings: Settings
+    keeps_state: bool = False
 
 
-class Planned(_Event, frozen=True):
+class Planned(_Event, frozen=True, tag="Planned"):
     """The limits that work is handed out under from here on."""
 
     limits: Limits
 
 
-class Created(_Event, frozen=True):
+class RunBegan(_Event, frozen=True, tag="RunBegan"):
+    """The code that trials run under from here on. A run that changes none of it is not noted."""
+
+    code: CodeVersion
+
+
+class Created(_Event, frozen=True, tag="Created"):
     """A new trial for the sampler, with the `ticket` that the sampler reserved for it, if any."""
 
     trial: int
     ticket: int | None = None
 
 
-class Enqueued(_Event, frozen=True):
+class Enqueued(_Event, frozen=True, tag="Enqueued"):
     trial: int
     params: dict[str, Scalar]
     token: str
 
 
-class Forked(_Event, frozen=True):
+class Forked(_Event, frozen=True, tag="Forked"):
     """A new child. `checkpoints` pins one of the parent's for each replicate, or none."""
 
     trial: int
@@ -64,7 +77,7 @@ class Forked(_Event, frozen=True):
     restart: RestartMode | None = None
 
 
-class Started(_Event, frozen=True):
+class Started(_Event, frozen=True, tag="Started"):
     """An attempt begins. `owner` names a lease; without one the attempt never expires."""
 
     trial: int
@@ -76,7 +89,7 @@ class Started(_Event, frozen=True):
     worker: str | None = None
 
 
-class ParamSet(_Event, frozen=True):
+class ParamSet(_Event, frozen=True, tag="ParamSet"):
     """`read_at` is the length of the log that the sampler saw, if the value was sampled."""
 
     trial: int
@@ -86,22 +99,27 @@ class ParamSet(_Event, frozen=True):
     read_at: int | None = None
 
 
-class AttrSet(_Event, frozen=True):
+class AttrSet(_Event, frozen=True, tag="AttrSet"):
     trial: int
     name: str
     value: Any
 
 
-class Reported(_Event, frozen=True):
+class Reported(_Event, frozen=True, tag="Reported"):
+    """`seconds` and `cost` are since the last report. The first also has the `startup` before."""
+
     trial: int
     step: int
     values: tuple[float, ...]
     metrics: dict[str, float] | None = None
     checkpoint: Checkpoint | None = None
     replicate: int = 0
+    seconds: float | None = None
+    cost: float | None = None
+    startup: float | None = None
 
 
-class Aggregated(_Event, frozen=True):
+class Aggregated(_Event, frozen=True, tag="Aggregated"):
     """A point of a fan's curve. Where its replicates met, `steps` has the report of each."""
 
     trial: int
@@ -110,7 +128,7 @@ class Aggregated(_Event, frozen=True):
     steps: tuple[int, ...] | None = None
 
 
-class Returned(_Event, frozen=True):
+class Returned(_Event, frozen=True, tag="Returned"):
     """One replicate of a fan is done."""
 
     trial: int
@@ -118,7 +136,7 @@ class Returned(_Event, frozen=True):
     values: tuple[float, ...]
 
 
-class Saved(_Event, frozen=True):
+class Saved(_Event, frozen=True, tag="Saved"):
     """A checkpoint made when the objective returned. It belongs to the last report."""
 
     trial: int
@@ -126,7 +144,15 @@ class Saved(_Event, frozen=True):
     replicate: int = 0
 
 
-class Decided(_Event, frozen=True):
+class Spent(_Event, frozen=True, tag="Spent"):
+    """The seconds from an attempt's last report, or else its start, to its end."""
+
+    trial: int
+    seconds: float
+    replicate: int = 0
+
+
+class Decided(_Event, frozen=True, tag="Decided"):
     """A scheduler's answer other than Continue, and why it was not carried out, if it was not."""
 
     trial: int
@@ -135,7 +161,7 @@ class Decided(_Event, frozen=True):
     overruled: str | None = None
 
 
-class Reprieved(_Event, frozen=True):
+class Reprieved(_Event, frozen=True, tag="Reprieved"):
     """A prune is held back from here on; or with no `verdict`, the one held back is dropped."""
 
     trial: int
@@ -143,17 +169,17 @@ class Reprieved(_Event, frozen=True):
     verdict: str | None = None
 
 
-class Commanded(_Event, frozen=True):
+class Commanded(_Event, frozen=True, tag="Commanded"):
     command: AnyCommand
     overruled: str | None = None
 
 
-class Paused(_Event, frozen=True):
+class Paused(_Event, frozen=True, tag="Paused"):
     trial: int
     reason: str
 
 
-class Woken(_Event, frozen=True):
+class Woken(_Event, frozen=True, tag="Woken"):
     """A paused trial joins the queue. With `to_finish` it is never judged again."""
 
     trial: int
@@ -161,7 +187,7 @@ class Woken(_Event, frozen=True):
     to_finish: bool = False
 
 
-class Released(_Event, frozen=True):
+class Released(_Event, frozen=True, tag="Released"):
     """An attempt ended early, and is first in line again: if held, once the fan is at `level`."""
 
     trial: int
@@ -171,7 +197,7 @@ class Released(_Event, frozen=True):
     level: int | None = None
 
 
-class Ended(_Event, frozen=True):
+class Ended(_Event, frozen=True, tag="Ended"):
     """If a replicate failed, `lost` says that it was taken from its owner, who is fenced off.
 
     A prune is `by_objective` if no scheduler decided it.
@@ -186,25 +212,45 @@ class Ended(_Event, frozen=True):
     by_objective: bool = False
 
 
-class Refunded(_Event, frozen=True):
+class Refunded(_Event, frozen=True, tag="Refunded"):
     """Failed trials that no longer count towards `trials`."""
 
     trials: tuple[int, ...]
 
 
-class Discarded(_Event, frozen=True):
-    """Managed checkpoints that are gone: no longer needed, or found missing."""
+class CheckpointsDeleted(_Event, frozen=True, tag="CheckpointsDeleted"):
+    """Managed checkpoints that are no longer needed."""
 
     refs: tuple[str, ...]
 
 
-class StateKept(_Event, frozen=True):
+class CheckpointsMissing(_Event, frozen=True, tag="CheckpointsMissing"):
+    """Managed checkpoints that could not be read. They go unused, and are never deleted."""
+
+    refs: tuple[str, ...]
+
+
+class CheckpointsFound(_Event, frozen=True, tag="CheckpointsFound"):
+    """Checkpoints that were missing, and are back."""
+
+    refs: tuple[str, ...]
+
+
+class Computed(_Event, frozen=True, tag="Computed"):
+    """The result of a scheduler's slow work, which was done outside the study's lock."""
+
+    key: str
+    value: Any
+
+
+class StateKept(_Event, frozen=True, tag="StateKept"):
     state: SchedulerState | None
 
 
 Event: TypeAlias = (
     Configured
     | Planned
+    | RunBegan
     | Created
     | Enqueued
     | Forked
@@ -215,6 +261,7 @@ Event: TypeAlias = (
     | Aggregated
     | Returned
     | Saved
+    | Spent
     | Decided
     | Reprieved
     | Commanded
@@ -223,6 +270,9 @@ Event: TypeAlias = (
     | Released
     | Ended
     | Refunded
-    | Discarded
+    | CheckpointsDeleted
+    | CheckpointsMissing
+    | CheckpointsFound
+    | Computed
     | StateKept
 )

@@ -81,7 +81,7 @@ def _keep(view: StudyView, attempt: Attempt, checkpoint: Checkpoint) -> None:
     if step not in replica.checkpoints and step not in replica.gone:
         replica.losses = 0
     if checkpoint.managed:
-        view.managed[checkpoint.ref] = Holder(number, replicate, step)
+        view.managed[checkpoint.ref] = Holder(number, replicate, step, view.position)
     _forget(replica, replica.step_of_ref.get(checkpoint.ref, step), checkpoint)
     replica.step_of_ref[checkpoint.ref] = step
     replica.checkpoints.pop(step, None)
@@ -96,7 +96,11 @@ def _forget(replica: Replica, step: int, checkpoint: Checkpoint) -> None:
 
 
 def _configured(view: StudyView, event: events.Configured) -> None:
-    if view.position and event.settings.scheduler != view.settings.scheduler:
+    if (
+        view.position
+        and event.settings.scheduler != view.settings.scheduler
+        and not event.keeps_state
+    ):
         view.scheduler_state = None
     view.settings, view.boundary_position = event.settings, view.position + 1
 
@@ -105,6 +109,10 @@ def _planned(view: StudyView, event: events.Planned) -> None:
     if event.limits.trials != view.plan.trials:
         view.boundary_position = view.position + 1
     view.plan = event.limits
+
+
+def _run_began(view: StudyView, event: events.RunBegan) -> None:
+    view.code = event.code
 
 
 def _created(view: StudyView, event: events.Created) -> None:
@@ -149,7 +157,7 @@ def _started(view: StudyView, event: events.Started) -> None:
     view.claims[event.token] = attempt_id
     # An attempt costs one step even if it never reports.
     view.steps_spent += 1
-    trial.horizon = view.horizon
+    trial.horizon, trial.code = view.horizon, view.code
     _settle(view, trial)
     if event.start_step < replica.start_step:  # The donor's checkpoint went missing.
         replica.start_step = 0
@@ -160,6 +168,10 @@ def _started(view: StudyView, event: events.Started) -> None:
 
 def _param_set(view: StudyView, event: events.ParamSet) -> None:
     trial = view.trials[event.trial]
+    if event.name not in trial.params and view.settings.ordered:
+        starts = [each.attempts[-1].start_step for each in trial.replicas if each.running]
+        if step := max(starts, default=0):
+            trial.late_params[event.name] = step
     trial.params[event.name], trial.spaces[event.name] = event.value, event.space
     view.touch(trial)
 
@@ -177,7 +189,8 @@ def _reported(view: StudyView, event: events.Reported) -> None:
     view.steps_spent += attempt.charge_for(step)
     attempt.trained += attempt.steps_to(step)
     attempt.last_step = replica.last_step = step
-    attempt.decision = CONTINUE
+    attempt.decision, attempt.reported_at = CONTINUE, view.time
+    _charge_report(view, trial, attempt, event)
     if attempt.instances is not None:
         attempt.instances.add(step)
     replica.curve.put(step, event.values)
@@ -187,6 +200,32 @@ def _reported(view: StudyView, event: events.Reported) -> None:
         _keep(view, attempt, event.checkpoint)
     if not trial.is_fan:
         _curve_moved(view, trial, step)
+
+
+def _charge_report(
+    view: StudyView, trial: TrialView, attempt: Attempt, event: events.Reported
+) -> None:
+    cost = event.cost
+    if cost is not None:
+        view.has_stated_costs = True
+    if (seconds := event.seconds) is not None:
+        if event.startup:
+            attempt.startup = event.startup
+            seconds += event.startup
+            trial.startup_cost += event.startup if cost is None else 0
+        attempt.seconds = (attempt.seconds or 0) + seconds
+    cost = (seconds or 0) if cost is None else cost
+    trial.cost += cost
+    view.cost_spent += cost
+
+
+def _spent(view: StudyView, event: events.Spent) -> None:
+    trial = view.trials[event.trial]
+    attempt = trial.replicas[event.replicate].attempts[-1]
+    attempt.seconds = (attempt.seconds or 0) + event.seconds
+    if not view.has_stated_costs:
+        trial.cost += event.seconds
+        view.cost_spent += event.seconds
 
 
 def _aggregated(view: StudyView, event: events.Aggregated) -> None:
@@ -291,14 +330,49 @@ def _refunded(view: StudyView, event: events.Refunded) -> None:
     view.roots -= len(event.trials)
 
 
-def _discarded(view: StudyView, event: events.Discarded) -> None:
+def _checkpoints_deleted(view: StudyView, event: events.CheckpointsDeleted) -> None:
     for ref in event.refs:
-        number, replicate, step = view.managed.pop(ref)
-        trial, checkpoint = view.trials[number], Checkpoint(ref, managed=True)
-        _forget(trial.replicas[replicate], step, checkpoint)
-        for child in trial.children:
-            if (heir := view.trials[child].replicas[replicate]).inherited == checkpoint:
-                heir.inherited = None
+        _withdraw(view, ref)
+
+
+def _checkpoints_missing(view: StudyView, event: events.CheckpointsMissing) -> None:
+    for ref in event.refs:
+        view.missing[ref] = _withdraw(view, ref)
+
+
+def _withdraw(view: StudyView, ref: str) -> Holder:
+    holder = view.managed.pop(ref)
+    trial, checkpoint = view.trials[holder.trial], Checkpoint(ref, managed=True)
+    _forget(trial.replicas[holder.replicate], holder.step, checkpoint)
+    for child in trial.children:
+        if (heir := view.trials[child].replicas[holder.replicate]).inherited == checkpoint:
+            heir.inherited = None
+    return holder
+
+
+def _checkpoints_found(view: StudyView, event: events.CheckpointsFound) -> None:
+    for ref in event.refs:
+        holder = view.managed[ref] = view.missing.pop(ref)
+        trial, checkpoint = view.trials[holder.trial], Checkpoint(ref, managed=True)
+        replica = trial.replicas[holder.replicate]
+        if holder.step in replica.gone:
+            replica.gone.remove(holder.step)
+            # Whatever the trial has saved since stays the later one.
+            since = {
+                step: each
+                for step, each in replica.checkpoints.items()
+                if each.managed and view.managed[each.ref].made_at > holder.made_at
+            }
+            before = {step: each for step, each in replica.checkpoints.items() if step not in since}
+            replica.checkpoints = before | {holder.step: checkpoint} | since
+        for child in map(view.trials.__getitem__, trial.children):
+            heir = child.replicas[holder.replicate]
+            if heir.start_step and child.origin and checkpoint in child.origin.checkpoints:
+                heir.inherited = checkpoint
+
+
+def _computed(view: StudyView, event: events.Computed) -> None:
+    view.last_computed = event
 
 
 def _state_kept(view: StudyView, event: events.StateKept) -> None:
@@ -314,6 +388,7 @@ def _reprieved(view: StudyView, event: events.Reprieved) -> None:
 _HANDLERS: dict[type, Callable[[StudyView, Any], None]] = {
     events.Configured: _configured,
     events.Planned: _planned,
+    events.RunBegan: _run_began,
     events.Created: _created,
     events.Enqueued: _enqueued,
     events.Forked: _forked,
@@ -324,6 +399,7 @@ _HANDLERS: dict[type, Callable[[StudyView, Any], None]] = {
     events.Aggregated: _aggregated,
     events.Returned: _returned,
     events.Saved: _saved,
+    events.Spent: _spent,
     events.Decided: _decided,
     events.Reprieved: _reprieved,
     events.Commanded: _commanded,
@@ -332,6 +408,9 @@ _HANDLERS: dict[type, Callable[[StudyView, Any], None]] = {
     events.Released: _released,
     events.Ended: _ended,
     events.Refunded: _refunded,
-    events.Discarded: _discarded,
+    events.CheckpointsDeleted: _checkpoints_deleted,
+    events.CheckpointsMissing: _checkpoints_missing,
+    events.CheckpointsFound: _checkpoints_found,
+    events.Computed: _computed,
     events.StateKept: _state_kept,
 }

@@ -9,7 +9,7 @@ from forktune.core.curve import Curve as Curve
 from forktune.core.curve import Point as Point
 from forktune.core.decisions import CONTINUE, AnyDecision
 from forktune.core.events import Checkpoint, Forked
-from forktune.core.settings import SchedulerState
+from forktune.core.settings import CodeVersion, SchedulerState
 from forktune.core.space import Space
 from forktune.core.states import TrialState
 
@@ -41,7 +41,12 @@ class Attempt:
     # Seconds since the epoch, by the clock of the driver that recorded each. For displays only:
     # a decision that read them could not be replayed.
     started_at: float | None = None
+    reported_at: float | None = None
     ended_at: float | None = None
+    # As its worker measured them, `startup` included. None if nobody did, as in format 1.
+    seconds: float | None = None
+    # Of those, the time that it took to begin training: building a model, loading a checkpoint.
+    startup: float = 0.0
 
     @property
     def position(self) -> int:
@@ -137,6 +142,13 @@ class TrialView:
     delayed_verdict: str | None = None
     # The scheduler's last state that named this trial.
     memo: SchedulerState | None = None
+    # Over all of its attempts: the sum of its reports' costs, and the part that went on starting.
+    cost: float = 0.0
+    startup_cost: float = 0.0
+    # The code that it last started under.
+    code: CodeVersion | None = None
+    # For each parameter that it first asked for after it had trained, the step that it was at.
+    late_params: dict[str, int] = field(default_factory=dict)
 
     @property
     def parent(self) -> int | None:

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from forktune.core.checks import Scalar
 from forktune.core.decisions import RestartMode
-from forktune.core.events import Checkpoint
+from forktune.core.events import Checkpoint, Computed
 from forktune.core.records import AttemptId
-from forktune.core.settings import Settings
+from forktune.core.settings import CodeVersion, Settings
 from forktune.core.space import Space
 
 
@@ -19,6 +19,12 @@ class Configure(Struct, frozen=True):
     given: frozenset[str]
     # Whether the storage has no default place for checkpoints, so that one may be named later.
     needs_place: bool = False
+
+
+class BeginRun(Struct, frozen=True):
+    """Note the code that a run is about to use, and warn if the objective has changed."""
+
+    code: CodeVersion
 
 
 class Enqueue(Struct, frozen=True):
@@ -33,6 +39,7 @@ class Claim(Struct, frozen=True):
     owner: str | None = None
     peek: bool = False
     worker: str | None = None
+    computed: Computed | None = None
 
 
 class Draw(Struct, frozen=True):
@@ -64,12 +71,18 @@ class Report(Struct, frozen=True):
     metrics: dict[str, float] | None = None
     checkpoint: Checkpoint | None = None
     can_save: bool = False
+    seconds: float | None = None
+    cost: float | None = None
+    startup: float | None = None
+    computed: Computed | None = None
 
 
 class Finish(Struct, frozen=True):
     attempt: AttemptId
     values: tuple[float, ...] | None = None
     checkpoint: Checkpoint | None = None
+    # Since its last report, here and in the other endings.
+    seconds: float | None = None
 
 
 class GiveUp(Struct, frozen=True):
@@ -77,12 +90,14 @@ class GiveUp(Struct, frozen=True):
 
     attempt: AttemptId
     reason: str
+    seconds: float | None = None
 
 
 class Fail(Struct, frozen=True):
     attempt: AttemptId
     reason: str
     details: str = ""
+    seconds: float | None = None
 
 
 class Release(Struct, frozen=True):
@@ -98,19 +113,26 @@ class Refund(Struct, frozen=True):
 
 
 class Sweep(Struct, frozen=True):
-    """Replies with the managed checkpoints that are no longer needed, now discarded."""
+    """Replies with the managed checkpoints that are no longer needed, for the sender to delete."""
 
     keep_donors: bool = True
 
 
-class Forget(Struct, frozen=True):
-    """Managed checkpoints that were found missing."""
+class MarkMissing(Struct, frozen=True):
+    """Stop using managed checkpoints that cannot be read."""
+
+    refs: tuple[str, ...]
+
+
+class MarkFound(Struct, frozen=True):
+    """Use checkpoints again that were marked as missing."""
 
     refs: tuple[str, ...]
 
 
 Request: TypeAlias = (
     Configure
+    | BeginRun
     | Enqueue
     | Claim
     | Suggest
@@ -122,7 +144,8 @@ Request: TypeAlias = (
     | Release
     | Refund
     | Sweep
-    | Forget
+    | MarkMissing
+    | MarkFound
 )
 
 

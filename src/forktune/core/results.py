@@ -42,6 +42,9 @@ class FrozenTrial:
     # Why it is in this state, with the traceback if it raised.
     reason: str | None
     attrs: dict[str, Any]
+    # The time that its own attempts took, and the sum of its reports' `cost=`, or else that time.
+    seconds: float = field(default=0.0, compare=False, repr=False)
+    cost: float = field(default=0.0, compare=False, repr=False)
 
 
 def freeze(
@@ -55,6 +58,7 @@ def freeze(
         own_values = [each.result or view.reported_score(each) for each in trial.replicas]
     latest = (replica.latest_checkpoint for replica in trial.replicas)
     checkpoints = tuple(locate(checkpoint) if checkpoint else None for checkpoint in latest)
+    seconds, unmeasured = _seconds(trial)
     return FrozenTrial(
         number=trial.number,
         state=trial.state,
@@ -73,7 +77,22 @@ def freeze(
         checkpoints=checkpoints,
         reason=trial.reason,
         attrs=copy.deepcopy(trial.attrs) if trial.attrs else {},
+        seconds=seconds + unmeasured,
+        cost=trial.cost + (0 if view.has_stated_costs else unmeasured),
     )
+
+
+def _seconds(trial: TrialView) -> tuple[float, float]:
+    """Return what workers measured, and what the log's times give for the other attempts."""
+    measured = unmeasured = 0.0
+    for replica in trial.replicas:
+        for attempt in replica.attempts:
+            last_seen = (None if attempt.lost else attempt.ended_at) or attempt.reported_at
+            if attempt.seconds is not None:
+                measured += attempt.seconds
+            elif attempt.started_at and last_seen:
+                unmeasured += max(last_seen - attempt.started_at, 0)
+    return measured, unmeasured
 
 
 def _metrics(trial: TrialView) -> dict[int, dict[str, float]]:
@@ -150,7 +169,16 @@ def training_line(view: StudyView, trial: TrialView) -> list[TrialView]:
 
 
 def schedule(view: StudyView, trial: TrialView) -> list[tuple[int, dict[str, Any]]]:
-    return [(each.start_step, dict(each.params)) for each in training_line(view, trial)]
+    """Return each step at which the parameters changed, with all of them from then on."""
+    changes: dict[int, dict[str, Any]] = {}
+    line = training_line(view, trial)
+    for each, heir in zip(line, [*line[1:], None], strict=True):
+        # A child's origin is where it took over; what its parent met later is not in its weights.
+        end = heir.start_step if heir else math.inf
+        late = each.late_params
+        for step in sorted({each.start_step, *(step for step in late.values() if step < end)}):
+            changes[step] = {k: v for k, v in each.params.items() if late.get(k, 0) <= step}
+    return list(changes.items())
 
 
 def numbered(view: StudyView, number: object) -> TrialView:

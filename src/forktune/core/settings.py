@@ -2,16 +2,16 @@
 
 from typing import Any, Self
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from forktune.core.aggregate import Aggregate
 from forktune.core.ranking import Direction
+from forktune.core.stored import Stored
 
 INSTANCE = "instance"
 
 
-class Recipe(Struct, frozen=True, omit_defaults=True):
+class Recipe(Stored, frozen=True, omit_defaults=True):
     """How the log names a scheduler or sampler. Only built-in ones are made again from it."""
 
     name: str
@@ -24,7 +24,7 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
         return f"{self.name}({arguments})"
 
 
-class Rerun(Struct, frozen=True):
+class Rerun(Stored, frozen=True):
     """What makes a study the replay of another's lineage. Such a study is never stored."""
 
     seeds: tuple[int, ...]
@@ -32,7 +32,7 @@ class Rerun(Struct, frozen=True):
     first_number: int
 
 
-class Settings(Struct, frozen=True, kw_only=True):
+class Settings(Stored, frozen=True, kw_only=True):
     name: str
     # Tells apart the checkpoints of studies that share a name and a folder.
     uid: str
@@ -49,6 +49,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     rerun: Rerun | None = None
     # The name that it was made with, if it was renamed or copied since.
     original_name: str | None = None
+    # Whether the user named no sampler, so that a new scheduler brings its own. Format 1 never said.
+    sampler_is_default: bool | None = None
 
     @property
     def ordered(self) -> bool:
@@ -60,7 +62,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         return replace(self, name=name, original_name=None if original == name else original)
 
 
-class Limits(Struct, frozen=True, omit_defaults=True):
+class Limits(Stored, frozen=True, omit_defaults=True):
     """Totals for the whole study. None is no bound."""
 
     trials: int | None = None
@@ -73,7 +75,15 @@ class Limits(Struct, frozen=True, omit_defaults=True):
 NO_LIMITS = Limits()
 
 
-class SchedulerState(Struct, frozen=True, omit_defaults=True):
+class CodeVersion(Stored, frozen=True, omit_defaults=True):
+    """The code of a run: its objective's fingerprint, its git commit and forktune's version."""
+
+    fingerprint: str | None = None
+    commit: str | None = None
+    forktune: str | None = None
+
+
+class SchedulerState(Stored, frozen=True, omit_defaults=True):
     """A scheduler's own memory: JSON `data`, with the `kind` and `version` that can read it.
 
     One that names a `trial` also stays with that trial, as its `memo`. A scheduler can so keep

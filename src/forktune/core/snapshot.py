@@ -15,8 +15,9 @@ import msgspec
 from msgspec import Struct
 
 from forktune.core.curve import Curve
+from forktune.core.events import Computed
 from forktune.core.records import Attempt, AttemptId, Replica, TrialView
-from forktune.core.settings import Limits, SchedulerState, Settings
+from forktune.core.settings import CodeVersion, Limits, SchedulerState, Settings
 from forktune.core.space import Space
 from forktune.core.states import TrialState
 from forktune.core.view import Holder, StudyView
@@ -24,7 +25,7 @@ from forktune.core.view import Holder, StudyView
 T = TypeVar("T")
 
 # Raise it when the fold of an existing log changes, though no field does.
-_VERSION = 1
+_VERSION = 2
 _QUEUES = ("released", "ready", "enqueued")
 _encoder = msgspec.msgpack.Encoder()
 
@@ -38,6 +39,10 @@ class _Study(Struct):
     plan: Limits
     scheduler_state: SchedulerState | None
     steps_spent: int
+    cost_spent: float
+    has_stated_costs: bool
+    code: CodeVersion | None
+    last_computed: Computed | None
     roots: int
     forks: int
     cold_forks: int
@@ -46,6 +51,7 @@ class _Study(Struct):
     claims: dict[str, AttemptId]
     enqueues: dict[str, int]
     managed: dict[str, Holder]
+    missing: dict[str, Holder]
     leaders: list[int]
     best_pruned: int | None
 

@@ -7,18 +7,18 @@ from fractions import Fraction
 from itertools import islice
 from typing import Any, TypeAlias
 
-from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from forktune.core import checks
 from forktune.core.checks import Scalar
 from forktune.core.errors import InvalidArgumentError
+from forktune.core.stored import Stored
 
 MAX_CHOICES = 10_000
 MAX_PARAMS = 1_000
 
 
-class _Space(Struct, frozen=True, omit_defaults=True, tag_field="type", tag=str.lower):
+class _Space(Stored, frozen=True, omit_defaults=True, tag_field="type"):
     pass
 
 
@@ -99,7 +99,7 @@ class _Range(_Space, frozen=True):
         return type(self.low)(_exact(self.low) + index * _exact(self.step))
 
 
-class Float(_Range, frozen=True):
+class Float(_Range, frozen=True, tag="float"):
     """A real number in [low, high]. A fork never changes a `frozen` one."""
 
     def __post_init__(self) -> None:
@@ -112,7 +112,7 @@ class Float(_Range, frozen=True):
                 raise InvalidArgumentError("a log range cannot have a step. Drop one of them.")
 
 
-class Int(_Range, frozen=True):
+class Int(_Range, frozen=True, tag="int"):
     """An integer in [low, high]. A fork never changes a `frozen` one."""
 
     low: int
@@ -161,7 +161,7 @@ class _Choice(_Space, frozen=True, kw_only=True):
         return next((option for option in equal if type(option) is type(value)), equal[0])
 
 
-class Categorical(_Choice, frozen=True):
+class Categorical(_Choice, frozen=True, tag="categorical"):
     """One of `choices`, each None, a boolean, a number or a string.
 
     A fork may change it only with `frozen=False`.
@@ -189,7 +189,7 @@ class Categorical(_Choice, frozen=True):
         return self.choices
 
 
-class Bool(_Choice, frozen=True):
+class Bool(_Choice, frozen=True, tag="bool"):
     """False or True. A fork may change it only with `frozen=False`."""
 
     @property

@@ -5,13 +5,15 @@ from bisect import bisect_right, insort
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from random import Random
-from typing import NamedTuple, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
+from forktune.core import checks
 from forktune.core.aggregate import mean
+from forktune.core.events import Computed
 from forktune.core.ranking import Direction, Ranking
 from forktune.core.records import Attempt, AttemptId, Replica, TrialView
 from forktune.core.seeds import derive_rng
-from forktune.core.settings import NO_LIMITS, SchedulerState, Settings
+from forktune.core.settings import NO_LIMITS, CodeVersion, SchedulerState, Settings
 from forktune.core.states import TrialState
 
 
@@ -21,6 +23,16 @@ class Holder(NamedTuple):
     trial: int
     replicate: int
     step: int
+    # The length of the log when it was made.
+    made_at: int
+
+
+class SlowWorkNeeded(BaseException):
+    """Leaves a scheduler, past its `except Exception`, to do `work` outside the study's lock."""
+
+    def __init__(self, key: str, work: Callable[[], Any]) -> None:
+        super().__init__(key)
+        self.key, self.work = key, work
 
 
 class Index(Protocol):
@@ -48,6 +60,13 @@ class StudyView:
         self.trials: list[TrialView] = []
         self.by_state: dict[TrialState, dict[int, TrialView]] = {state: {} for state in TrialState}
         self.steps_spent = 0
+        self.cost_spent = 0.0
+        # Whether any report has given `cost=`. Seconds outside reports are then no cost.
+        self.has_stated_costs = False
+        self.code: CodeVersion | None = None
+        self.last_computed: Computed | None = None
+        # The engine sets it while a request can still be put off without undoing anything.
+        self.may_postpone = False
         # Sampled and enqueued trials that have started: what `trials` bounds.
         self.roots = 0
         self.forks = 0
@@ -64,6 +83,8 @@ class StudyView:
         self.claims: dict[str, AttemptId] = {}
         self.enqueues: dict[str, int] = {}
         self.managed: dict[str, Holder] = {}
+        # Managed checkpoints that could not be read, and may come back.
+        self.missing: dict[str, Holder] = {}
         # The best complete trials: one, or with several objectives the Pareto front.
         self.leaders: list[int] = []
         self.best_pruned: int | None = None
@@ -96,6 +117,19 @@ class StudyView:
     def rng(self, trial: int, *purpose: int | str) -> Random:
         """A generator that depends only on the study's seed, the trial and the purpose."""
         return derive_rng(self.settings.seed, trial, *purpose)
+
+    def computed(self, key: str, work: Callable[[], Any]) -> Any:
+        """Return `work()`, a JSON value, which runs outside the study's lock where it can.
+
+        It can in `before_report` and before a barrier's first decision. The hook is then left, and
+        called again with the result on record under `key`, until another takes its place. `work`
+        must be deterministic, and hold its own copy of what it needs: it may not read the view.
+        """
+        if self.last_computed and self.last_computed.key == key:
+            return checks.plain("The result", self.last_computed.value)
+        if self.may_postpone:
+            raise SlowWorkNeeded(key, work)
+        return checks.plain("The result", work())
 
     def is_final(self, record: TrialView | Replica, step: int) -> bool:
         """Whether a report at `step` leaves the trial, or the replicate, nothing to train."""

@@ -1,6 +1,9 @@
 """How numbers and users' text read in reasons and messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+_MOST_LISTED = 8
 
 
 def show(value: object) -> str:
@@ -28,3 +31,15 @@ def ordinal(place: int) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 or noun.endswith("s") else f"{number:,} {noun}s"
+
+
+def show_trials(numbers: Sequence[int]) -> str:
+    """Return, for ascending numbers, such words as "trial 3" or "trials 0 to 4, 7 and 9"."""
+    parts: list[str] = []
+    for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in pairs]
+        parts += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else map(str, run)
+    if len(parts) > _MOST_LISTED:
+        return f"trials {', '.join(parts[:_MOST_LISTED])} and others ({len(numbers):,} in all)"
+    listed = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    return f"trial {listed}" if len(numbers) == 1 else f"trials {listed}"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from forktune import __version__
 from forktune.core import codec, snapshot
 from forktune.core.errors import StorageError
 from forktune.core.events import Event
@@ -179,6 +180,6 @@ def require_unaltered(log: Log, reached: Head, head: Head) -> None:
 
 def _damaged(log: Log, position: int, error: Exception) -> StorageError:
     return StorageError(
-        f"Event {position} in {log.place} is damaged, or comes from a newer forktune ({error}). "
-        "Restore a backup, or upgrade."
+        f"Event {position} in {log.place} is damaged, or needs a forktune newer than "
+        f"{__version__} ({error}). Upgrade forktune, or restore a backup."
     )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from forktune.core import engine
 from forktune.core.engine import Turn
 from forktune.core.events import Event
-from forktune.core.requests import Forget, Sweep
+from forktune.core.requests import MarkMissing, Sweep
 from forktune.driver import orphaned_checkpoints
 from forktune.storage import outages
 from forktune.storage.checkpoints import folder_of
@@ -61,7 +61,7 @@ class CheckpointUpkeep:
         def forget(turn: Turn) -> None:
             driver.store.require_reachable()
             missing = tuple(ref for ref in turn.view.managed if not driver.store.exists(ref))
-            engine.handle(turn, Forget(missing))
+            engine.handle(turn, MarkMissing(missing))
 
         driver.transact(forget)
         driver.warn(

@@ -11,16 +11,17 @@ from typing import Any, TypeAlias, TypeVar
 
 from forktune.core import codec, engine
 from forktune.core.engine import Turn
-from forktune.core.engine.params import with_draw
+from forktune.core.engine.params import needs_draw
 from forktune.core.errors import ForktuneError, ForktuneWarning, StorageError
 from forktune.core.events import Event
-from forktune.core.requests import Assignment, Claim, Done, Request, Suggest, Wait
+from forktune.core.requests import Assignment, Claim, Done, Report, Request, Suggest, Wait
 from forktune.core.settings import NO_LIMITS, Limits, Settings
-from forktune.core.view import StudyView
+from forktune.core.view import SlowWorkNeeded, StudyView
 from forktune.driver import expired_leases, fork_safety
 from forktune.driver.cached_view import BATCH, CachedView, decoded, read_events, require_unaltered
 from forktune.driver.checkpoint_upkeep import CheckpointUpkeep, MissingCheckpoint
 from forktune.driver.plugins import PluginFinder
+from forktune.driver.slow_work import Drawer, Postponed, with_result
 from forktune.storage import outages
 from forktune.storage.checkpoints import CheckpointStore
 from forktune.storage.leases import DEFAULT_LEASE, Lease
@@ -32,6 +33,7 @@ T = TypeVar("T")
 # Is shown each turn once it is committed.
 Hear: TypeAlias = Callable[[Turn], None]
 Work: TypeAlias = Callable[[Turn], Any]
+Handle: TypeAlias = Callable[[Turn, Request], Any]
 
 
 class _Try:
@@ -55,8 +57,11 @@ class Driver:
         self.hold: float = DEFAULT_LEASE
         self.patience: float | None = None
         self._cache = CachedView(log)
+        self._drawer = Drawer(log, plugins)
+        # Those that have submitted a request.
+        self._threads: set[int] = set()
         self._view_lock = threading.RLock()
-        # Separate, so that a slow sampler, which holds the view, does not hold up a lease.
+        # Separate, so that a slow reader, which holds the view, does not hold up a lease.
         self._log_lock = fork_safety.lock_for(log)
         self._store: tuple[Settings, CheckpointStore] | None = None
         self._warned: set[str] = set()
@@ -125,35 +130,45 @@ class Driver:
         limits: Limits = NO_LIMITS,
         lease: Lease | None = None,
         hear: Hear | None = None,
+        *,
+        wait: bool = True,
     ) -> Any:
-        """Carry out one request in one transaction, which also renews `lease`."""
+        """Carry out one request in one transaction, which also renews `lease`.
 
-        def handle(turn: Turn) -> Any:
+        If it needs slow work first, and the caller cannot `wait`, it raises `Postponed`.
+        """
+        self._threads.add(threading.get_ident())
+
+        def handle(turn: Turn, request: Request) -> Any:
             reply = engine.handle(turn, request)
             if lease:
                 self.log.renew(lease)
             return reply
 
-        with self._view_lock:
-            if type(request) is Suggest:
-                with self.reading() as view:
-                    request = with_draw(view, self.plugins, request, self._as_of)
-            return self._serve(handle, limits, hear)
+        if type(request) is Suggest:
+            request = self._with_draw(request, wait=wait)
+        return self._serve(handle, request, limits, hear, wait=wait)
 
     def claim(
-        self, request: Claim, limits: Limits, lease: Lease | None, hear: Hear | None = None
+        self,
+        request: Claim,
+        limits: Limits,
+        lease: Lease | None,
+        hear: Hear | None = None,
+        *,
+        wait: bool = True,
     ) -> Assignment | Wait | Done:
-        """Take back what dead owners held, then ask for work."""
+        """Take back what dead owners held, then ask for work. `wait` is as in `submit`."""
 
-        def release_and_claim(turn: Turn) -> Any:
+        def release_and_claim(turn: Turn, claim: Request) -> Any:
             expired_leases.release_expired(turn, self.log, spare=request.owner)
-            reply = engine.handle(turn, request)
+            reply = engine.handle(turn, claim)
             if lease and isinstance(reply, Assignment):
                 self.log.renew(lease)
             return reply
 
-        with self._view_lock:
-            reply: Assignment | Wait | Done = self._serve(release_and_claim, limits, hear)
+        reply: Assignment | Wait | Done
+        reply = self._serve(release_and_claim, request, limits, hear, wait=wait)
         return reply
 
     def renew(self, lease: Lease) -> None:
@@ -205,10 +220,38 @@ class Driver:
 
         return outages.patiently(locked, self.patience)
 
-    def _as_of(self, position: int) -> StudyView:
-        return self._use_log(lambda: self._cache.as_of(position))
+    def _with_draw(self, request: Suggest, *, wait: bool) -> Suggest:
+        if request.draw:
+            return request
+        with self.reading() as view:
+            if not needs_draw(view, request):
+                return request
+            # A second view costs a second fold, so this one serves while nobody can need it.
+            if wait and len(self._threads) == 1:
+                return self._drawer.draw(request, self._use_log, view)
+        prepare = partial(self._drawer.draw, request, self._use_log)
+        if not wait:
+            raise Postponed(prepare)
+        return prepare()
 
-    def _serve(self, work: Work, limits: Limits, hear: Hear | None) -> Any:
+    def _serve(
+        self, handle: Handle, request: Request, limits: Limits, hear: Hear | None, *, wait: bool
+    ) -> Any:
+        def work(turn: Turn) -> Any:
+            turn.may_postpone = isinstance(request, Claim | Report) and not request.computed
+            return handle(turn, request)
+
+        try:
+            with self._view_lock:
+                return self._commit_and_tell(work, limits, hear)
+        except SlowWorkNeeded as needed:
+            assert isinstance(request, Claim | Report)
+            prepare = partial(with_result, request, needed)
+        if not wait:
+            raise Postponed(prepare)
+        return self._serve(handle, prepare(), limits, hear, wait=wait)
+
+    def _commit_and_tell(self, work: Work, limits: Limits, hear: Hear | None) -> Any:
         while True:
             try:
                 reply, turn = self.transact(work, limits)
@@ -266,7 +309,7 @@ class Driver:
         except BaseException as error:
             log.rollback()
             # A refusal that came before any event leaves the view as it was.
-            if turn and not turn.events and isinstance(error, ForktuneError):
+            if turn and not turn.events and isinstance(error, ForktuneError | SlowWorkNeeded):
                 cache.sound = True
             raise
         cache.head, cache.sound = head, True

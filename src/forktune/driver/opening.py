@@ -40,12 +40,18 @@ def create_or_reopen(
     given = _checked(arguments, log.path)
     if scheduler is not None:
         given["scheduler"] = instance("scheduler", scheduler, Scheduler).recipe()
+    sampler_is_default = sampler is None
     if sampler is not None:
         given["sampler"] = instance("sampler", sampler, Sampler).recipe()
     else:
         sampler = (scheduler.default_sampler() if scheduler else None) or default_sampler()
     defaults: dict[str, Any] = {"scheduler": NopScheduler().recipe(), "sampler": sampler.recipe()}
-    new = Settings(name=name, uid=secrets.token_hex(4), **(defaults | given))
+    new = Settings(
+        name=name,
+        uid=secrets.token_hex(4),
+        sampler_is_default=sampler_is_default,
+        **(defaults | given),
+    )
     driver = Driver(log, PluginFinder(scheduler, sampler))
     try:
         _configure(driver, Configure(new, frozenset(given), needs_place=log.shared))

@@ -11,7 +11,7 @@ from forktune.storage.checkpoints import folder_of
 
 def find(view: StudyView, stored: Mapping[str, AttemptId]) -> list[str]:
     """What the log does not name, and no running attempt can still report."""
-    in_use = {folder_of(ref) for ref in view.managed}
+    in_use = {folder_of(ref) for ref in (*view.managed, *view.missing)}
     ended = {
         folder: attempt
         for folder, attempt in stored.items()
@@ -42,7 +42,7 @@ def _spent_files(view: StudyView, attempt: AttemptId, folder: str) -> list[str]:
     """The discarded references in a program's folder, unless one holds or lies in a live one."""
     recorded = view.trials[attempt.trial].replicas[attempt.replicate].step_of_ref
     paths = {ref: PurePath(ref) for ref in recorded if folder_of(ref) == folder}
-    live = [path for ref, path in paths.items() if ref in view.managed]
+    live = [path for ref, path in paths.items() if ref in view.managed or ref in view.missing]
     return [
         ref
         for ref, path in paths.items()

@@ -46,6 +46,7 @@ def tell(
     attempt = attempt_of(trial)
     if attempt.saver.store.name != driver.store.name or not attempt.asked:
         raise InvalidArgumentError(f"Trial {trial.number} did not come from this study's ask.")
-    attempt.link.send(attempt.finish(value) if error is None else failure(attempt.id, error))
+    ending = attempt.finish(value) if error is None else attempt.timed(failure(attempt.id, error))
+    attempt.link.send(ending)
     attempt.saver.store.tidy()
     return trial.number

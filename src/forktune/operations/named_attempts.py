@@ -1,7 +1,10 @@
 """Report and tell for an attempt that is named by numbers, as another process must name it."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
+
+from msgspec.structs import replace
 
 from forktune.core import checks
 from forktune.core.decisions import AnyDecision
@@ -36,20 +39,27 @@ class NamedAttempt:
     id: AttemptId
     objectives: int
     link: AskedLink
+    # Since its last report, or else its start. No worker measures it, so the log's times do.
+    seconds: float | None
 
-    def report(self, value: object, step: int, checkpoint: str | None) -> AnyDecision:
+    def report(
+        self, value: object, step: int, checkpoint: str | None, cost: float | None = None
+    ) -> AnyDecision:
         request = Report(
             self.id,
             checks.whole("step", step, minimum=0),
             checks.objective_values(value, self.objectives),
             checkpoint=Checkpoint(checks.text("checkpoint", checkpoint)) if checkpoint else None,
+            seconds=self.seconds,
+            cost=checks.cost(cost),
         )
         decision: AnyDecision = self.link.send(request)
         return decision
 
     def tell(self, value: object, error: BaseException | str | None) -> None:
         values = None if value is None else checks.objective_values(value, self.objectives)
-        self.link.send(Finish(self.id, values) if error is None else failure(self.id, error))
+        ending = Finish(self.id, values) if error is None else failure(self.id, error)
+        self.link.send(replace(ending, seconds=self.seconds))
 
 
 def find_attempt(
@@ -75,4 +85,6 @@ def find_attempt(
                 f"Trial {record.number} belongs to a run, not to an ask, and only it may report."
             )
         link = AskedLink(driver, limits or view.plan, lease)
-        return NamedAttempt(found.id, len(view.directions), link)
+        since = found.reported_at or found.started_at
+        seconds = None if since is None else round(max(time.time() - since, 0), 6)
+        return NamedAttempt(found.id, len(view.directions), link, seconds)

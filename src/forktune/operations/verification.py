@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from forktune.analysis.verify import Verified
 from forktune.analysis.verify import verify as replay_log
 from forktune.core.errors import VerificationError
 from forktune.core.scheduler import Scheduler
@@ -9,7 +10,7 @@ from forktune.driver.driver import Driver
 from forktune.driver.opening import instance
 
 
-def verify(driver: Driver, own_schedulers: Iterable[Scheduler]) -> int:
+def verify(driver: Driver, own_schedulers: Iterable[Scheduler]) -> Verified:
     for scheduler in own_schedulers:
         driver.plugins.add_scheduler(instance("scheduler", scheduler, Scheduler))
     events, unaltered = driver.audit()

@@ -20,6 +20,7 @@ from forktune.core.errors import (
 from forktune.core.events import Checkpoint
 from forktune.core.requests import (
     Assignment,
+    Fail,
     Finish,
     GiveUp,
     Report,
@@ -30,6 +31,7 @@ from forktune.core.requests import (
 from forktune.core.space import Space
 from forktune.storage.checkpoints import CheckpointStore
 from forktune.storage.saver import Saver
+from forktune.trial.stopwatch import Stopwatch
 
 SECONDS_BETWEEN_SAVES = 60.0
 
@@ -62,6 +64,7 @@ class RunningAttempt:
         self.saver = Saver(store, assignment.attempt)
         self.asked = asked
         self.params = dict(assignment.params)
+        self.stopwatch = Stopwatch()
         self.stopped = False
         self.has_reported = False
         # Which of "params", "checkpoint" and "restart_mode" the objective has looked at.
@@ -101,12 +104,13 @@ class RunningAttempt:
             reply = self.send(self._with_checkpoint(request) if saver.pending else request)
             if type(reply) is SaveFirst:
                 reply = self.send(self._with_checkpoint(request, state))
+        self.stopwatch.note_reported()
         self._unsaved = None if saver.pending or reply.stops else state
         saver.pending, self.stopped, self.has_reported = None, reply.stops, True
         return cast(AnyDecision, reply)
 
     def give_up(self, reason: str) -> None:
-        self.send(GiveUp(self.id, reason))
+        self.send(GiveUp(self.id, reason, self.stopwatch.rest()))
         self.stopped = True
 
     def finish(self, value: object) -> Finish:
@@ -123,9 +127,12 @@ class RunningAttempt:
                 f"Trial {number} never asked for the enqueued {names}. Check the spelling.",
             )
         pending, state, self._unsaved = self.saver.pending, self._unsaved, None
-        return Finish(
-            self.id, values, self._save(None if pending and not pending.managed else state)
-        )
+        checkpoint = self._save(None if pending and not pending.managed else state)
+        return Finish(self.id, values, checkpoint, self.stopwatch.rest())
+
+    def timed(self, failure: Fail) -> Fail:
+        """Return the failure with the seconds that led up to it."""
+        return msgspec.structs.replace(failure, seconds=self.stopwatch.rest())
 
     def record_checkpoint(self, ref: str) -> None:
         store, pending = self.saver.store, self.saver.pending
@@ -165,7 +172,8 @@ class RunningAttempt:
             raise self._as_seen_by_objective(error) from error.__cause__
 
     def _with_checkpoint(self, request: Report, state: object = None) -> Report:
-        return msgspec.structs.replace(request, checkpoint=self._save(state))
+        checkpoint = self._save(state)
+        return msgspec.structs.replace(request, checkpoint=checkpoint, seconds=self.stopwatch.lap())
 
     def _save(self, state: object) -> Checkpoint | None:
         """Store what is bound to the next report, with `state` if there is one, and return it."""

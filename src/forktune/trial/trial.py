@@ -129,6 +129,7 @@ class Trial:
             )
         last = checks.whole("stop", self.horizon if stop is None else stop, minimum=1)
         every = checks.whole("every", every, minimum=1)
+        self._attempt.stopwatch.note_ready()
         return (min(step + every, last) for step in range(self.start_step, last, every))
 
     def report(
@@ -138,13 +139,16 @@ class Trial:
         *,
         state: object = None,
         metrics: Mapping[str, float] | None = None,
+        cost: float | None = None,
         unwind: bool = True,
     ) -> AnyDecision:
         """Record the score at `step`, and leave the objective if the trial is told to stop.
 
-        `state` is pickled only when it may be needed. `metrics` are stored, never ranked. With
-        `unwind=False`, and on asked trials, check the returned decision's `stops` instead.
+        `state` is pickled only when it may be needed. `metrics` are stored, never ranked. `cost`
+        is what the training since the last report cost, in any one unit; by default its seconds.
+        With `unwind=False`, and on asked trials, check the returned decision's `stops` instead.
         """
+        stopwatch = self._attempt.stopwatch
         request = Report(
             self._assignment.attempt,
             checks.whole("step", step, minimum=0),
@@ -152,6 +156,9 @@ class Trial:
             None if metrics is None else checks.metrics(metrics),
             None,
             state is not None,
+            stopwatch.lap(),
+            checks.cost(cost),
+            stopwatch.startup,
         )
         decision = self._attempt.report(request, state)
         if decision.stops and unwind and not self._attempt.asked:
@@ -190,8 +197,11 @@ class Trial:
             raise checks.refuse("init", "a function that makes the first state", init)
         self._attempt.has_read.add("checkpoint")
         if checkpoint := self._assignment.checkpoint:
-            return self._attempt.load_state(checkpoint)
-        return None if init is None else init()
+            state = self._attempt.load_state(checkpoint)
+        else:
+            state = None if init is None else init()
+        self._attempt.stopwatch.note_ready()
+        return state
 
     def _suggest(self, name: str, kind: Callable[..., Space], *arguments: Any) -> Scalar:
         name = checks.key_name("A parameter's name", name)

@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from forktune.core import requests
 from forktune.core.engine import claims, endings, params, reports, retention, setup
 from forktune.core.engine.turn import Plugins, Turn
-from forktune.core.events import Planned
+from forktune.core.events import Configured, Planned
 from forktune.core.requests import Request
 
 __all__ = ["Plugins", "Turn", "handle"]
 
 _HANDLERS: dict[type, Callable[[Turn, Any], Any]] = {
     requests.Configure: setup.configure,
+    requests.BeginRun: setup.begin_run,
     requests.Enqueue: params.enqueue,
     requests.Claim: claims.claim,
     requests.Suggest: params.suggest,
@@ -30,8 +31,13 @@ _HANDLERS: dict[type, Callable[[Turn, Any], Any]] = {
     requests.Release: endings.release,
     requests.Refund: endings.refund,
     requests.Sweep: retention.sweep,
-    requests.Forget: retention.forget,
+    requests.MarkMissing: retention.mark_missing,
+    requests.MarkFound: retention.mark_found,
 }
+
+_DECIDING = frozenset(
+    {requests.Claim, requests.Report, requests.Finish, requests.GiveUp, requests.Fail}
+)
 
 
 def handle(turn: Turn, request: Request) -> Any:
@@ -39,16 +45,25 @@ def handle(turn: Turn, request: Request) -> Any:
 
     If it raises, the events must not be stored; and if there are any, the view is spoilt.
     """
-    # The log must show the bound that a fork met, or the decision could not be replayed.
-    if turn.limits.max_forks != turn.view.plan.max_forks and _may_fork(request):
-        turn.emit(Planned(replace(turn.view.plan, max_forks=turn.limits.max_forks)))
+    if _may_decide(request):
+        _record_context(turn)
+    if isinstance(request, requests.Claim | requests.Report) and request.computed:
+        turn.emit(request.computed)
     reply = _HANDLERS[type(request)](turn, request)
     turn.keep_scheduler_state()
     return reply
 
 
-def _may_fork(request: Request) -> bool:
+def _record_context(turn: Turn) -> None:
+    """A decision can be replayed only if the log shows its revision, and the bound that it met."""
+    view = turn.view
+    if (settings := turn.plugins.up_to_date(view.settings)) is not view.settings:
+        turn.emit(Configured(settings, keeps_state=True))
+    if turn.limits.max_forks != view.plan.max_forks:
+        turn.emit(Planned(replace(view.plan, max_forks=turn.limits.max_forks)))
+
+
+def _may_decide(request: Request) -> bool:
     if isinstance(request, requests.Release):
         return request.counts
-    ending = requests.Finish | requests.GiveUp | requests.Fail
-    return isinstance(request, requests.Claim | requests.Report | ending)
+    return type(request) in _DECIDING

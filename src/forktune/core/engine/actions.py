@@ -100,6 +100,9 @@ def end(turn: Turn, event: Ended) -> None:
             lambda scheduler: list(scheduler.on_trial_end(view, frozen) or ())
         ):
             obey(turn, command)
+    if type(turn.scheduler).cautions_after is not Scheduler.cautions_after:
+        trial = view.trials[event.trial]
+        turn.caution(turn.consult(lambda scheduler: list(scheduler.cautions_after(view, trial))))
 
 
 def _pause(turn: Turn, trial: TrialView, step: int, decision: Pause) -> AnyDecision:

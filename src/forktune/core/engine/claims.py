@@ -2,11 +2,11 @@
 
 from forktune.core.engine import actions, fans
 from forktune.core.engine.turn import Turn, blame
-from forktune.core.events import Checkpoint, Created, Planned, Started, Woken
+from forktune.core.events import Checkpoint, Created, Started, Woken
 from forktune.core.records import Attempt, Replica, TrialView
 from forktune.core.requests import Assignment, Claim, Done, Wait
 from forktune.core.results import furthest_best
-from forktune.core.scheduler import PopulationDecision, PopulationReport, PopulationReportMode
+from forktune.core.scheduler import PopulationDecision, PopulationReport, Scheduler
 from forktune.core.seeds import replicate_seed
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
@@ -20,17 +20,20 @@ def claim(turn: Turn, request: Claim) -> Assignment | Wait | Done:
             return Done("halt")
         if turn.budget_spent():
             return Done("budget")
-        if request.peek and (_has_room(turn) or _next_trial(turn)):
-            return Wait()
-        if (trial := _next_trial(turn)) is None:
-            return Wait() if _may_bring_work(turn) else Done("trials")
-        if turn.limits != view.plan:
-            turn.emit(Planned(turn.limits))
-        replicate = trial.next_replicate or 0
-        step, checkpoint = starting_point(view, trial.replicas[replicate])
-        owner, worker = request.owner, request.worker
-        turn.emit(Started(trial.number, request.token, step, checkpoint, owner, replicate, worker))
+        with turn.under_own_limits():
+            if request.peek and (_has_room(turn) or _next_trial(turn)):
+                return Wait()
+            if (trial := _next_trial(turn)) is None:
+                return Wait() if _may_bring_work(turn) else Done("trials")
+            _start(turn, trial, request)
     return _assignment(view, turn.attempt(view.claims[request.token]))
+
+
+def _start(turn: Turn, trial: TrialView, request: Claim) -> None:
+    replicate = trial.next_replicate or 0
+    step, checkpoint = starting_point(turn.view, trial.replicas[replicate])
+    owner, worker = request.owner, request.worker
+    turn.emit(Started(trial.number, request.token, step, checkpoint, owner, replicate, worker))
 
 
 def starting_point(view: StudyView, replica: Replica) -> tuple[int, Checkpoint | None]:
@@ -47,7 +50,8 @@ def _next_trial(turn: Turn) -> TrialView | None:
     if _has_room(turn):
         if view.enqueued:
             return view.trials[next(iter(view.enqueued))]
-        turn.emit(Created(len(view.trials), turn.sampler.reserve(view)))
+        ticket = turn.ask_sampler(lambda sampler: sampler.reserve(view))
+        turn.emit(Created(len(view.trials), ticket))
         return view.trials[-1]
     return break_standstill(turn)
 
@@ -63,7 +67,11 @@ def _has_room(turn: Turn) -> bool:
     view = turn.view
     if turn.limits.trials is not None and view.roots >= turn.limits.trials:
         return False
-    return bool(view.enqueued) or turn.sampler.ran_out(view) is None
+    if view.enqueued:
+        return True
+    if view.open_attempts and not turn.consult(lambda scheduler: scheduler.wants_new_trial(view)):
+        return False
+    return turn.ask_sampler(lambda sampler: sampler.ran_out(view)) is None
 
 
 def _queued(view: StudyView) -> TrialView | None:
@@ -83,14 +91,15 @@ def promote(turn: Turn) -> TrialView | None:
 def _past_the_barrier(turn: Turn) -> TrialView | None:
     """Every member has paused or left, so decide for all of them from this one snapshot."""
     view = turn.view
-    mode = turn.consult(lambda scheduler: scheduler.population_report_mode())
-    if mode is not PopulationReportMode.SYNCHRONOUS:
+    if not turn.consult(lambda scheduler: scheduler.capabilities.synchronous):
         return None
     reports = {
         number: PopulationReport(trial, trial.last_step or 0, view.score(trial) or ())
         for number, trial in sorted(view.by_state[TrialState.PAUSED].items())
     }
-    verdicts = turn.consult(lambda s: list(s.on_population_report(view, list(reports.values()))))
+    verdicts = turn.consult_at_leisure(
+        lambda scheduler: list(scheduler.on_population_report(view, list(reports.values())))
+    )
     decided = {v.trial: v.decision for v in verdicts if isinstance(v, PopulationDecision)}
     if len(decided) != len(verdicts) or not decided.keys() <= reports.keys():
         raise blame(turn.scheduler, "must give at most one PopulationDecision for each report.")
@@ -119,7 +128,8 @@ def _finisher(turn: Turn) -> TrialView | None:
 def _may_bring_work(turn: Turn) -> bool:
     """Whether a running trial could still fork, pause, free a replicate, or be lost."""
     attempts, scheduler = turn.view.open_attempts.values(), turn.scheduler
-    if scheduler.pauses or scheduler.forks is not False:
+    holds_back = type(scheduler).wants_new_trial is not Scheduler.wants_new_trial
+    if scheduler.pauses or scheduler.forks is not False or holds_back:
         return bool(attempts)
     for trial in turn.view.by_state[TrialState.RUNNING].values():
         if trial.is_fan and fans.sync_level(turn, trial) not in (None, turn.view.horizon):

@@ -6,7 +6,7 @@ from forktune.core.aggregate import combine
 from forktune.core.engine import actions, fans
 from forktune.core.engine.turn import Turn
 from forktune.core.errors import InvalidArgumentError
-from forktune.core.events import Ended, Refunded, ReleaseCause, Released, Returned, Saved
+from forktune.core.events import Ended, Refunded, ReleaseCause, Released, Returned, Saved, Spent
 from forktune.core.records import Attempt, TrialView
 from forktune.core.requests import Fail, Finish, GiveUp, Refund, Release
 from forktune.core.space import Int
@@ -15,6 +15,7 @@ from forktune.core.view import StudyView
 from forktune.core.wording import show_values
 
 MAX_LOSSES = 3
+_SECONDS_WORTH_AN_EVENT = 0.01
 
 
 def finish(turn: Turn, request: Finish) -> None:
@@ -30,6 +31,7 @@ def finish(turn: Turn, request: Finish) -> None:
         if usable != (replica.result if trial.is_fan else trial.final_values):
             raise _already_ended(trial, replicate)
         return
+    _note_time(turn, attempt, request.seconds)
     if request.checkpoint:
         turn.emit(Saved(number, request.checkpoint, replicate))
     if values is None:
@@ -63,6 +65,7 @@ def give_up(turn: Turn, request: GiveUp) -> None:
     attempt = turn.attempt(request.attempt)
     trial = turn.view.trials[attempt.id.trial]
     if attempt.open:
+        _note_time(turn, attempt, request.seconds)
         score = turn.view.score(trial)
         ended = Ended(trial.number, TrialState.PRUNED, score, request.reason, by_objective=True)
         actions.end(turn, ended)
@@ -74,6 +77,7 @@ def fail(turn: Turn, request: Fail) -> None:
     attempt = turn.attempt(request.attempt)
     trial = turn.view.trials[attempt.id.trial]
     if attempt.open:
+        _note_time(turn, attempt, request.seconds)
         parts = (request.reason, _shape_hint(turn.view, trial, attempt), request.details)
         _end_in_failure(turn, attempt, "\n".join(filter(None, parts)))
     elif not attempt.decision.stops and trial.state is not TrialState.FAILED:
@@ -101,6 +105,11 @@ def refund(turn: Turn, request: Refund) -> None:
     )
     if numbers:
         turn.emit(Refunded(numbers))
+
+
+def _note_time(turn: Turn, attempt: Attempt, seconds: float | None) -> None:
+    if seconds is not None and (seconds >= _SECONDS_WORTH_AN_EVENT or attempt.seconds is None):
+        turn.emit(Spent(attempt.id.trial, seconds, attempt.id.replicate))
 
 
 def _end_in_failure(turn: Turn, attempt: Attempt, reason: str, *, lost: bool = False) -> None:

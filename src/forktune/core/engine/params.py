@@ -29,6 +29,10 @@ def enqueue(turn: Turn, request: Enqueue) -> int:
     return view.enqueues[request.token]
 
 
+def needs_draw(view: StudyView, request: Suggest) -> bool:
+    return request.draw is None and request.name not in view.trials[request.attempt.trial].params
+
+
 def with_draw(
     view: StudyView, plugins: Plugins, request: Suggest, as_of: Callable[[int], StudyView]
 ) -> Suggest:
@@ -37,10 +41,9 @@ def with_draw(
     A synchronous population's sampler reads the study `as_of` the last boundary, since what has
     happened since depends on the number of workers.
     """
-    trial = view.trials[request.attempt.trial]
-    if request.name in trial.params:
+    if not needs_draw(view, request):
         return request
-    sampler = plugins.sampler(view.settings.sampler)
+    trial, sampler = view.trials[request.attempt.trial], plugins.sampler(view.settings.sampler)
     mode = plugins.scheduler(view.settings.scheduler).population_report_mode()
     if mode is PopulationReportMode.SYNCHRONOUS:
         view = as_of(view.boundary_position)
@@ -70,6 +73,11 @@ def suggest(turn: Turn, request: Suggest) -> Scalar:
     else:
         assert request.draw is not None, "a new parameter comes through with_draw"
         turn.emit(ParamSet(trial.number, name, space, request.draw.value, request.draw.read_at))
+        if step := trial.late_params.get(name):
+            turn.notices[f"late {name}"] = (
+                f"Trial {trial.number} had trained to {turn.view.unit} {step} before the objective "
+                f"asked for {name!r}. Its schedule has that parameter only from there on."
+            )
     return trial.params[name]
 
 

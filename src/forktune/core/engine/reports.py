@@ -7,6 +7,7 @@ from forktune.core.errors import InvalidArgumentError
 from forktune.core.events import Checkpoint, Released, Reported
 from forktune.core.records import Attempt, Replica, TrialView
 from forktune.core.requests import Report, SaveFirst
+from forktune.core.scheduler import Scheduler
 from forktune.core.wording import count, show_values
 
 
@@ -30,10 +31,16 @@ def report(turn: Turn, request: Report) -> AnyDecision | SaveFirst:
         if first or final or halt or _may_stop_or_donate(turn, trial, step):
             return SaveFirst()
 
+    if turn.may_postpone and type(turn.scheduler).before_report is not Scheduler.before_report:
+        values = request.values
+        turn.consult_at_leisure(
+            lambda scheduler: scheduler.before_report(view, trial, step, values)
+        )
+
     number, replicate, _ = attempt.id
-    record(
-        turn, Reported(number, step, request.values, request.metrics, request.checkpoint, replicate)
-    )
+    content = (request.values, request.metrics, request.checkpoint)
+    costs = (request.seconds, request.cost, request.startup)
+    record(turn, Reported(number, step, *content, replicate, *costs))
     if trial.is_fan and attempt.open and not final:
         fans.hold_if_ahead(turn, trial, attempt)
     if halt and attempt.open:

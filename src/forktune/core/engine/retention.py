@@ -2,9 +2,14 @@
 
 from forktune.core.engine.claims import starting_point
 from forktune.core.engine.turn import Turn
-from forktune.core.events import Checkpoint, Discarded
+from forktune.core.events import (
+    Checkpoint,
+    CheckpointsDeleted,
+    CheckpointsFound,
+    CheckpointsMissing,
+)
 from forktune.core.records import TrialView
-from forktune.core.requests import Forget, Sweep
+from forktune.core.requests import MarkFound, MarkMissing, Sweep
 from forktune.core.view import Holder, StudyView
 
 
@@ -31,13 +36,18 @@ def sweep(turn: Turn, request: Sweep) -> tuple[str, ...]:
         ref for ref, holder in view.managed.items() if not needed(Checkpoint(ref, True), holder)
     )
     if refs:
-        turn.emit(Discarded(refs))
+        turn.emit(CheckpointsDeleted(refs))
     return refs
 
 
-def forget(turn: Turn, request: Forget) -> None:
+def mark_missing(turn: Turn, request: MarkMissing) -> None:
     if refs := tuple(ref for ref in request.refs if ref in turn.view.managed):
-        turn.emit(Discarded(refs))
+        turn.emit(CheckpointsMissing(refs))
+
+
+def mark_found(turn: Turn, request: MarkFound) -> None:
+    if refs := tuple(ref for ref in request.refs if ref in turn.view.missing):
+        turn.emit(CheckpointsFound(refs))
 
 
 def _starts_from(view: StudyView, trial: TrialView, replicate: int, checkpoint: Checkpoint) -> bool:

@@ -7,11 +7,12 @@ import msgspec
 from forktune.core import checks
 from forktune.core.engine.turn import Plugins, Turn
 from forktune.core.errors import InvalidArgumentError
-from forktune.core.events import Configured
-from forktune.core.requests import Configure
+from forktune.core.events import Configured, RunBegan
+from forktune.core.requests import BeginRun, Configure
 from forktune.core.scheduler import Scheduler
-from forktune.core.settings import Limits, Settings
+from forktune.core.settings import Limits, Recipe, Settings
 from forktune.core.view import StudyView
+from forktune.core.wording import show_trials
 
 CHANGEABLE = frozenset({"scheduler", "sampler", "horizon"})
 
@@ -19,13 +20,57 @@ CHANGEABLE = frozenset({"scheduler", "sampler", "horizon"})
 def configure(turn: Turn, request: Configure) -> None:
     view = turn.view
     settings = settings_after(view, turn.plugins, request)
-    if view.position and settings == view.settings:
-        return
-    new_scheduler = not view.position or settings.scheduler != view.settings.scheduler
-    turn.emit(Configured(settings))
+    turn.caution(turn.plugins.cautions(settings))
+    if not view.position:
+        _take_up(turn, Configured(settings), new_scheduler=True)
+    elif settings != (stored := view.settings):
+        updated = turn.plugins.up_to_date(stored).scheduler
+        same = settings.scheduler in (stored.scheduler, updated)
+        keeps_state = same and settings.scheduler != stored.scheduler
+        _take_up(turn, Configured(settings, keeps_state), new_scheduler=not same)
+        if not same and "sampler" not in request.given:
+            _warn_if_sampler_stays(turn, request.settings.sampler)
+
+
+def _take_up(turn: Turn, event: Configured, *, new_scheduler: bool) -> None:
+    turn.emit(event)
     if new_scheduler:
         # Consulting it records its first state, which an undone request can go back to.
         turn.consult(lambda scheduler: None)
+
+
+def _warn_if_sampler_stays(turn: Turn, default: Recipe) -> None:
+    settings = turn.view.settings
+    if settings.sampler_is_default is None and settings.sampler.name != default.name:
+        turn.notices["sampler"] = (
+            f"The study keeps its sampler, {settings.sampler.name}. A new study under "
+            f"{settings.scheduler.name} would have {default.name}: pass sampler= to choose."
+        )
+
+
+def begin_run(turn: Turn, request: BeginRun) -> None:
+    view, code = turn.view, request.code
+    if code == (last := view.code):
+        return
+    turn.emit(RunBegan(code))
+    if not code.fingerprint or (last and last.fingerprint == code.fingerprint):
+        return
+    scored = [
+        trial
+        for trial in view.trials
+        if trial.code
+        and trial.code.fingerprint not in (None, code.fingerprint)
+        and trial.counts
+        and view.score(trial)
+    ]
+    if scored:
+        commit = scored[-1].code and scored[-1].code.commit
+        then = f", at commit {commit[:10]}" if commit and commit != code.commit else ""
+        turn.notices[f"objective {code.fingerprint}"] = (
+            f"The objective has changed since {show_trials([t.number for t in scored])} ran{then}. "
+            "Old and new scores are ranked together. If they no longer compare, discard the old "
+            "trials, or use a new study name."
+        )
 
 
 def settings_after(view: StudyView, plugins: Plugins, request: Configure) -> Settings:
@@ -46,6 +91,11 @@ def _merged(stored: Settings, request: Configure) -> Settings:
                 f"Study {stored.name!r} is stored with {argument}={_shown(getattr(stored, name))}, "
                 f"but {argument}={_shown(value)} was given. Leave it out, or use a new study name."
             )
+    if "sampler" in given:
+        if stored.sampler_is_default or given["sampler"] != stored.sampler:
+            given["sampler_is_default"] = False
+    elif stored.sampler_is_default and given.get("scheduler", stored.scheduler) != stored.scheduler:
+        given["sampler"] = request.settings.sampler
     return msgspec.structs.replace(stored, **given)
 
 
@@ -81,6 +131,7 @@ def require_an_end(scheduler: Scheduler, limits: Limits, *, ends_otherwise: bool
         raise InvalidArgumentError(
             f"{name} could fork without end. Pass max_forks= or budget=, or set a horizon."
         )
+    scheduler.check_limits(limits)
 
 
 def _shown(value: object) -> str:

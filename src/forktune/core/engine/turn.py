@@ -1,13 +1,14 @@
 """The context of one transaction: what it may read, and what it has decided so far."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 import msgspec
 
 from forktune.core import checks
 from forktune.core.errors import SchedulerError, StaleAttemptError
-from forktune.core.events import Event, StateKept
+from forktune.core.events import Event, Planned, StateKept
 from forktune.core.fold import apply
 from forktune.core.records import Attempt, AttemptId
 from forktune.core.sampler import Sampler
@@ -27,12 +28,27 @@ class Plugins(Protocol):
 
     def sampler(self, recipe: Recipe) -> Sampler: ...
 
+    def up_to_date(self, settings: Settings) -> Settings:
+        """Return the settings with today's recipes; the same object if those are the stored."""
+
+    def cautions(self, settings: Settings) -> Iterable[str]:
+        """Return the warnings of those that are at hand."""
+
     def check(self, settings: Settings) -> None:
         """Raise if one that is at hand cannot serve such a study."""
 
 
 class Turn:
-    __slots__ = ("_consulted", "events", "limits", "notices", "plugins", "view")
+    __slots__ = (
+        "_consulted",
+        "_stored_plan",
+        "events",
+        "limits",
+        "may_postpone",
+        "notices",
+        "plugins",
+        "view",
+    )
 
     def __init__(self, view: StudyView, plugins: Plugins, limits: Limits = NO_LIMITS) -> None:
         self.view = view
@@ -41,12 +57,32 @@ class Turn:
         # Warnings for the user, by topic, so that each is given once.
         self.notices: dict[str, str] = {}
         self.plugins = plugins
+        # Whether the caller can do a scheduler's slow work outside the lock, and come back.
+        self.may_postpone = False
         self._consulted = False
+        self._stored_plan: Limits | None = None
 
     def emit(self, event: Event) -> None:
         """Later steps of the same request see the event, so that schedulers read one truth."""
+        if self._stored_plan is not None:
+            self.view.plan, self._stored_plan = self._stored_plan, None
+            self.emit(Planned(self.limits))
         self.events.append(event)
         apply(self.view, event)
+
+    @contextmanager
+    def under_own_limits(self) -> Iterator[None]:
+        """Show schedulers the caller's limits, which are recorded only if something comes of them.
+
+        Otherwise idle workers of two runs with different limits would fill the log in turns.
+        """
+        if self.limits != self.view.plan:
+            self.view.plan, self._stored_plan = self.limits, self.view.plan
+        try:
+            yield
+        finally:
+            if self._stored_plan is not None:
+                self.view.plan, self._stored_plan = self._stored_plan, None
 
     @property
     def scheduler(self) -> Scheduler:
@@ -70,6 +106,26 @@ class Turn:
             raise
         except Exception as error:
             raise blame(scheduler, f"raised {type(error).__name__}: {error}") from error
+
+    def consult_at_leisure(self, question: Callable[[Scheduler], T]) -> T:
+        """As `consult`, but slow work may put the request off, if nothing has been emitted yet."""
+        self.view.may_postpone = self.may_postpone and not self.events
+        try:
+            return self.consult(question)
+        finally:
+            self.view.may_postpone = False
+
+    def ask_sampler(self, question: Callable[[Sampler], T]) -> T:
+        sampler = self.sampler
+        try:
+            return question(sampler)
+        except SchedulerError:
+            raise
+        except Exception as error:
+            raise blame(sampler, f"raised {type(error).__name__}: {error}") from error
+
+    def caution(self, messages: Iterable[str]) -> None:
+        self.notices |= {message: message for message in messages}
 
     def keep_scheduler_state(self) -> None:
         if self._consulted and (state := self.consult(_state_of)) != self.view.scheduler_state:
