@@ -94,7 +94,7 @@ class Campaign:
     def kill_a_worker(self, driver):
         def workers():
             with suppress(psutil.Error):
-                return [c for c in driver.children() if "runtime.worker" in str(c.cmdline())]
+                return [c for c in driver.children() if "workers.worker" in str(c.cmdline())]
 
         wait_until(workers)[0].kill()
 

@@ -1,1 +1,1 @@
-"""Where objectives run: inline, in processes or on Ray. One executor a file."""
+"""Where objectives run: inline, or on workers that a `Pool` serves. One executor a file."""

@@ -1,4 +1,4 @@
-"""Choosing where a run's objective executes."""
+"""Choosing the executor of a run, and handing the run to it."""
 
 import sys
 import warnings
@@ -14,12 +14,14 @@ from forktune.workers.objective import ExternalObjective, Objective
 from forktune.workers.streams import Streams
 
 if TYPE_CHECKING:
-    from forktune.executors.interface import Crew
+    from forktune.executors.interface import Executor
 
 
 @dataclass(frozen=True)
-class Executor:
-    name: ExecutorName
+class ExecutionPlan:
+    """Where an objective will run. Making a plan checks it, and starts nothing."""
+
+    executor: ExecutorName
     objective: Objective
     # The pickled objective, for workers.
     packed: bytes = b""
@@ -49,36 +51,38 @@ class Executor:
 
     @property
     def inline(self) -> bool:
-        return self.name == "inline"
+        return self.executor == "inline"
 
     @property
     def external(self) -> bool:
+        """Whether the objective only supervises another program."""
         return isinstance(self.objective, ExternalObjective)
 
-    def work(self, run: Run, streams: Streams) -> None:
+    def execute(self, run: Run, streams: Streams) -> None:
+        """Run trials until the study has no more for this run."""
         if self.inline:
             run_inline(run, self.objective)
         elif not run.is_over():  # Starting a worker can take as long as importing PyTorch.
             from forktune.executors.pool import Pool
+            from forktune.workers.messages import Setup
 
+            store = run.driver.store
+            if self.executor != "process":
+                store = store.for_other_machines()
+            setup = Setup(self.packed, store, sys.argv)
             grace = self.objective.grace if isinstance(self.objective, ExternalObjective) else 0
-            Pool(run, self._crew(run, streams), grace).work()
+            Pool(run, self._open_executor(run.options, streams), setup, grace).serve()
 
-    def _crew(self, run: Run, streams: Streams) -> "Crew[Any]":
-        from forktune.workers.worker import Setup
+    def _open_executor(self, options: RunOptions, streams: Streams) -> "Executor[Any]":
+        if self.executor == "ray":
+            from forktune.executors.ray import RayExecutor
 
-        options, store = run.options, run.driver.store
-        if self.name == "ray":
-            from forktune.executors.ray import RayCrew
-
-            setup = Setup(self.packed, store.for_other_machines(), sys.argv)
             cpus, gpus = options.cpus_per_trial or 1, options.gpus_per_trial or 0
-            return RayCrew(setup, options.workers, cpus, gpus)
-        from forktune.executors.process import ProcessCrew
+            return RayExecutor(options.workers, cpus, gpus)
+        from forktune.executors.process import ProcessExecutor
 
         size = min(options.workers, len(self.gpus)) or options.workers
-        setup = Setup(self.packed, store, sys.argv)
-        return ProcessCrew(setup, size, options.cpus_per_trial, self.gpus, streams)
+        return ProcessExecutor(size, options.cpus_per_trial, self.gpus, streams)
 
 
 def _gpus_for(options: RunOptions) -> list[str]:

@@ -1,43 +1,52 @@
-"""What a pool needs of its workers, whether they are processes here or actors elsewhere."""
+"""`Executor`: what the pool needs in order to start workers and talk to them.
+
+An executor only moves messages. `workers/messages.py` says what they mean, and the pool answers
+them, so a new executor implements these two protocols and nothing else.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
-
-from forktune.workers.worker import Setup
+from typing import Protocol, TypeVar
 
 
 @dataclass(frozen=True)
-class Gone:
-    """Heard in place of a message from a worker that has died."""
+class WorkerDied:
+    """Received in place of a message from a worker that has died."""
 
 
-class Worker(Protocol):
-    def reply(self, message: object) -> None: ...
+class WorkerHandle(Protocol):
+    """The driver's end of one worker."""
 
-    def end(self, *, patience: float = 0, grace: float = 0) -> str:
-        """Stop it, and say how it went. It may be called from another thread.
+    def send(self, reply: object) -> None:
+        """Answer the worker's last message. If it has died, the next `receive` says so."""
 
-        It has `patience` seconds to exit by itself, and then what it started has `grace` to.
+    def stop(self, *, patience: float = 0, grace: float = 0) -> str:
+        """Stop the worker, and return how it ended, as words that follow "Its worker".
+
+        It has `patience` seconds to exit by itself, and then what it started has `grace` seconds.
+        This blocks, so the pool calls it on another thread.
         """
 
     def kill(self) -> None:
-        """Cut short an `end` that is under way."""
+        """Cut short a `stop` that is under way."""
 
 
-W = TypeVar("W", bound=Worker)
+Handle = TypeVar("Handle", bound=WorkerHandle)
 
 
-class Crew(Protocol, Generic[W]):
+class Executor(Protocol[Handle]):
+    """Starts up to `size` workers, each of which runs `workers.worker.serve`."""
+
     size: int
-    setup: Setup
 
-    def start(self, slot: int) -> W: ...
+    def start_worker(self, slot: int) -> Handle:
+        """Start a worker without waiting for it. No two live workers have the same `slot`."""
 
-    def listen(self, workers: Sequence[W], seconds: float) -> dict[W, object]:
-        """The next message of each that has one, waiting up to `seconds` for the first."""
+    def receive(self, workers: Sequence[Handle], seconds: float) -> dict[Handle, object]:
+        """Return the next message of each worker that has one. Wait `seconds` for the first."""
 
     def announce_preemption(self) -> None:
-        """Called from a signal handler."""
+        """Tell the workers that the driver got SIGTERM. It is called from a signal handler."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Free what the executor holds, once all of its workers have stopped."""

@@ -1,4 +1,4 @@
-"""Worker processes on this machine, as their driver holds them."""
+"""The executor whose workers are processes on this machine."""
 
 import math
 import os
@@ -10,11 +10,10 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import wait
 
-from forktune.executors.interface import Gone
+from forktune.executors.interface import WorkerDied
 from forktune.workers.gpus import VISIBLE
 from forktune.workers.process_tree import ProcessTree, fate
 from forktune.workers.streams import Streams
-from forktune.workers.worker import Setup
 
 # Not multiprocessing's spawn, which would run the user's script again from the top.
 _BOOT = (
@@ -24,10 +23,14 @@ _BOOT = (
 
 
 class WorkerProcess:
-    def __init__(self, environment: Mapping[str, str], streams: Streams, notices: int) -> None:
+    """The driver's end of a worker process, and of all that the worker starts."""
+
+    def __init__(
+        self, environment: Mapping[str, str], streams: Streams, preemption_pipe: int
+    ) -> None:
         self.connection, far_end = Pipe()
         with far_end:
-            passed = [far_end.fileno(), notices]
+            passed = [far_end.fileno(), preemption_pipe]
             self._tree = ProcessTree(
                 [sys.executable, "-u", "-c", _BOOT, *map(str, [*passed, *sys.path])],
                 environment,
@@ -46,14 +49,14 @@ class WorkerProcess:
         try:
             return self.connection.recv()
         except (EOFError, OSError):
-            return Gone()
+            return WorkerDied()
 
-    def reply(self, message: object) -> None:
+    def send(self, reply: object) -> None:
         # A worker that has died is noticed by the next read.
         with suppress(OSError):
-            self.connection.send(message)
+            self.connection.send(reply)
 
-    def end(self, *, patience: float = 0, grace: float = 0) -> str:
+    def stop(self, *, patience: float = 0, grace: float = 0) -> str:
         self.connection.close()
         with suppress(subprocess.TimeoutExpired):
             self._tree.process.wait(patience)
@@ -66,41 +69,41 @@ class WorkerProcess:
         self._tree.members.signal(signal.SIGKILL)
 
 
-class ProcessCrew:
-    def __init__(
-        self, setup: Setup, size: int, cpus: float | None, gpus: list[str], streams: Streams
-    ) -> None:
-        self.setup, self.size = setup, size
+class ProcessExecutor:
+    """Starts `size` processes, and shares out the cores and the `gpus` among them."""
+
+    def __init__(self, size: int, cpus: float | None, gpus: list[str], streams: Streams) -> None:
+        self.size = size
         self._gpus, self._streams = gpus, streams
         # Left alone, each worker's BLAS would start a thread for every core.
         share = {"OMP_NUM_THREADS": str(max(_cores() // size, 1))} if size > 1 else {}
         chosen = {} if cpus is None else {"OMP_NUM_THREADS": str(math.ceil(cpus))}
         self._environment = share | dict(os.environ) | chosen
         # Nobody reads it, so one byte leaves it readable for all.
-        self._notices, self._announcements = os.pipe()
+        self._preemption_reader, self._preemption_writer = os.pipe()
 
-    def start(self, slot: int) -> WorkerProcess:
+    def start_worker(self, slot: int) -> WorkerProcess:
         # CUDA reads this once, so a worker keeps its share for life.
         pinned = {VISIBLE: self._gpus[slot]} if self._gpus else {}
-        return WorkerProcess(self._environment | pinned, self._streams, self._notices)
+        return WorkerProcess(self._environment | pinned, self._streams, self._preemption_reader)
 
-    def listen(
+    def receive(
         self, workers: Sequence[WorkerProcess], seconds: float
     ) -> dict[WorkerProcess, object]:
-        speaking = wait([worker.connection for worker in workers], seconds)
+        readable = wait([worker.connection for worker in workers], seconds)
         # A process that a dead worker forked may hold its pipe open.
         return {
-            worker: worker.receive() if worker.connection in speaking else Gone()
+            worker: worker.receive() if worker.connection in readable else WorkerDied()
             for worker in workers
-            if worker.connection in speaking or worker.exited
+            if worker.connection in readable or worker.exited
         }
 
     def announce_preemption(self) -> None:
-        os.write(self._announcements, b"!")
+        os.write(self._preemption_writer, b"!")
 
     def close(self) -> None:
-        os.close(self._notices)
-        os.close(self._announcements)
+        os.close(self._preemption_reader)
+        os.close(self._preemption_writer)
 
 
 def _cores() -> int:

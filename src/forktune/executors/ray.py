@@ -1,4 +1,4 @@
-"""Workers as actors on the user's Ray cluster. forktune never starts a cluster."""
+"""The executor whose workers are actors on the user's Ray cluster. It never starts a cluster."""
 
 import os
 import pickle
@@ -16,8 +16,9 @@ from typing import Any
 
 from forktune.core.errors import ForktuneError, ForktuneWarning, InvalidArgumentError
 from forktune.core.extras import needs_extra
-from forktune.executors.interface import Gone
-from forktune.workers.worker import Line, Setup, serve
+from forktune.executors.interface import WorkerDied
+from forktune.workers.connection import DriverConnection
+from forktune.workers.worker import serve
 
 with needs_extra("ray", "executor='ray'"):
     import ray
@@ -46,13 +47,15 @@ class ForktuneWorker:
 
     def _serve(self) -> None:
         try:
-            serve(Line(self._messages.put, self._replies.get))
+            serve(DriverConnection(self._messages.put, self._replies.get))
         except BaseException:
             traceback.print_exc()
         os._exit(1)
 
 
 class RayWorker:
+    """The driver's end of an actor. Its pending `call` returns the actor's next message."""
+
     def __init__(self, actor: Any) -> None:
         self._actor = actor
         self._fate = "was stopped"
@@ -65,12 +68,12 @@ class RayWorker:
         except RayError as error:
             lines = [line.strip() for line in str(error).splitlines() if line.strip()]
             self._fate = f"was lost by Ray ({(lines or [type(error).__name__])[-1][:200]})"
-            return Gone()
+            return WorkerDied()
 
-    def reply(self, message: object) -> None:
-        self.call = self._actor.exchange.remote(pickle.dumps(message))
+    def send(self, reply: object) -> None:
+        self.call = self._actor.exchange.remote(pickle.dumps(reply))
 
-    def end(self, *, patience: float = 0, grace: float = 0) -> str:
+    def stop(self, *, patience: float = 0, grace: float = 0) -> str:
         with suppress(RayError):
             ray.kill(self._actor)
         self._killed.wait(grace)  # A guard on its machine is stopping its program.
@@ -80,16 +83,18 @@ class RayWorker:
         self._killed.set()
 
 
-class RayCrew:
-    def __init__(self, setup: Setup, size: int, cpus: float, gpus: float) -> None:
-        self.setup, self.size = setup, size
+class RayExecutor:
+    """Starts `size` actors, each of which reserves `cpus` and `gpus`."""
+
+    def __init__(self, size: int, cpus: float, gpus: float) -> None:
+        self.size = size
         self._actors: Any = ray.remote(ForktuneWorker).options(num_cpus=cpus, num_gpus=gpus)
         _warn_unless_it_fits({"CPU": cpus, "GPU": gpus})
 
-    def start(self, slot: int) -> RayWorker:
+    def start_worker(self, slot: int) -> RayWorker:
         return RayWorker(self._actors.remote(str(Path.cwd()), list(map(str, sys.path))))
 
-    def listen(self, workers: Sequence[RayWorker], seconds: float) -> dict[RayWorker, object]:
+    def receive(self, workers: Sequence[RayWorker], seconds: float) -> dict[RayWorker, object]:
         if not workers:
             time.sleep(seconds)
             return {}
@@ -100,13 +105,14 @@ class RayCrew:
         return {worker: worker.receive() for worker in workers if worker.call in ready}
 
     def announce_preemption(self) -> None:
-        """An actor hears of it in the reply to its next report."""
+        """Do nothing: an actor hears of it in the reply to its next report."""
 
     def close(self) -> None:
         pass
 
 
 def require_cluster() -> None:
+    """Connect to the cluster at RAY_ADDRESS, unless Ray is already initialised."""
     if ray.is_initialized():
         return
     address = os.environ.get("RAY_ADDRESS", "")

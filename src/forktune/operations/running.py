@@ -2,8 +2,9 @@
 
 from forktune.core import checks
 from forktune.driver.driver import Driver
-from forktune.executors.choice import Executor
+from forktune.executors.choice import ExecutionPlan
 from forktune.operations.limits import limits_for_running
+from forktune.runs.closing import summarize
 from forktune.runs.options import RunOptions
 from forktune.runs.run import Run
 from forktune.runs.summary import RunSummary
@@ -13,22 +14,24 @@ from forktune.workers.signals import orderly_exit
 
 
 def run_study(driver: Driver, objective: Objective, options: RunOptions) -> RunSummary:
-    run, executor = prepare_run(driver, objective, options)
+    run, plan = prepare_run(driver, objective, options)
     with (
         orderly_exit(run.preempt, options.preemption_grace),
         progress_display(run, shown=bool(options.progress)) as display,
     ):
         with run.holding_lease():
-            executor.work(run, display.streams)
-        display.summary = summary = run.summary()
+            plan.execute(run, display.streams)
+        display.summary = summary = summarize(run)
     return summary
 
 
-def prepare_run(driver: Driver, objective: Objective, options: RunOptions) -> tuple[Run, Executor]:
+def prepare_run(
+    driver: Driver, objective: Objective, options: RunOptions
+) -> tuple[Run, ExecutionPlan]:
     """Check a run against the study. Nothing is written or started yet."""
     if not callable(objective):
         raise checks.refuse("The objective", "a function that takes a trial", objective)
     limits = limits_for_running(driver, options)
-    executor = Executor.choose(objective, options)
-    run = Run(driver, limits, options, inline=executor.inline, external=executor.external)
-    return run, executor
+    plan = ExecutionPlan.choose(objective, options)
+    run = Run(driver, limits, options, inline=plan.inline, external=plan.external)
+    return run, plan

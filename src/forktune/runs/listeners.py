@@ -47,16 +47,49 @@ class Event:
 Listener: TypeAlias = Callable[[Event], object]
 
 
-def published(view: StudyView, committed: Iterable[events.Event]) -> Iterator[Event]:
+class Listeners:
+    """Calls a run's listeners. `stop` gets the reason when one returns `STOP`."""
+
+    def __init__(
+        self,
+        listeners: Iterable[Listener],
+        stop: Callable[[str], None],
+        warn: Callable[[str], None],
+    ) -> None:
+        self._listeners = tuple(listeners)
+        self._stop, self._warn = stop, warn
+        self._have_raised: set[int] = set()
+
+    def publish(self, view: StudyView, committed: Iterable[events.Event]) -> None:
+        if self._listeners:
+            # All are made first, since a listener that reads the study may move the view on.
+            for event in list(_public_events(view, committed)):
+                for listener in self._listeners:
+                    self._call(listener, event)
+
+    def _call(self, listener: Listener, event: Event) -> None:
+        try:
+            if listener(event) is STOP:
+                self._stop(f"The listener {_name_of(listener)} stopped the run.")
+        except Exception as error:
+            if id(listener) not in self._have_raised:
+                self._have_raised.add(id(listener))
+                self._warn(
+                    f"The listener {_name_of(listener)} raised {type(error).__name__}: {error}. "
+                    "The run goes on, and its later errors are not shown."
+                )
+
+
+def _public_events(view: StudyView, committed: Iterable[events.Event]) -> Iterator[Event]:
     for event in committed:
-        if (particulars := _particulars(view, event)) is not None:
-            trial = view.trials[particulars["trial"]]
+        if (fields := _fields_of(view, event)) is not None:
+            trial = view.trials[fields["trial"]]
             step = trial.start_step if trial.last_step is None else trial.last_step
             shared: dict[str, Any] = {"step": step, "state": TrialState.RUNNING}
-            yield Event(params=dict(trial.params), parent=trial.parent, **shared | particulars)
+            yield Event(params=dict(trial.params), parent=trial.parent, **shared | fields)
 
 
-def _particulars(view: StudyView, event: events.Event) -> dict[str, Any] | None:
+def _fields_of(view: StudyView, event: events.Event) -> dict[str, Any] | None:
     found: dict[str, Any]
     match event:
         case events.Started():
@@ -84,5 +117,5 @@ def _particulars(view: StudyView, event: events.Event) -> dict[str, Any] | None:
     return found | {"trial": event.trial}
 
 
-def name_of(listener: Listener) -> str:
+def _name_of(listener: Listener) -> str:
     return str(getattr(listener, "__name__", type(listener).__name__))

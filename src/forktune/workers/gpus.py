@@ -21,7 +21,7 @@ def checked_gpus(gpus_per_trial: object) -> float:
 
 
 def gpu_shares(wanted: float | None) -> list[str]:
-    """A value of CUDA_VISIBLE_DEVICES for each trial that can run at once; none for no pinning."""
+    """Return CUDA_VISIBLE_DEVICES for each trial that can run at once; none if not pinning."""
     if not wanted:
         return []
     devices = _devices()

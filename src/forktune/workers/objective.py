@@ -28,6 +28,7 @@ class ExternalObjective:
 def run_objective(
     objective: Objective, assignment: Assignment, link: Link, store: CheckpointStore
 ) -> Ending:
+    """Run one attempt, free its memory, and return how it ended."""
     collections = _older_collections()
     ending = _call(objective, RunningAttempt(assignment, link, store, asked=False))
     # Models tend to hold cycles, and the next trial needs their memory. A full collection is slow,
@@ -37,6 +38,7 @@ def run_objective(
 
 
 def failure(attempt: AttemptId, error: BaseException | str) -> Fail:
+    """Return the request that fails an attempt with `error`, traceback included."""
     if isinstance(error, str | ProgramError):
         return Fail(attempt, _storable(str(error)) or "It failed.")
     trace = traceback.TracebackException.from_exception(error)

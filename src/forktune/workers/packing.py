@@ -24,6 +24,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def pack(objective: Objective) -> bytes:
+    """Return the pickled objective, or raise with how to make it picklable."""
     packed = io.BytesIO()
     try:
         _Pickler(packed).dump(objective)

@@ -1,4 +1,4 @@
-"""A process with all that it starts, none of which can outlive the process that holds it."""
+"""`ProcessTree`: a process and all that it starts, none of which can outlive its holder."""
 
 import os
 import secrets
@@ -16,16 +16,17 @@ import psutil
 # whatever the tree is stuck in: on the group at once, and then on those that have left it.
 _GUARD = 'trap "" INT TERM HUP; read -r pid; read -r _; kill -s "$0" -- "-$pid"; exec "$@" "$pid"'
 _SWEEP = (
-    "import sys; sys.path[:] = sys.argv[3:-1]; from forktune.workers.process_tree import Members; "
-    "Members(sys.argv[1], int(sys.argv[-1] or -1)).stop(float(sys.argv[2]))"
+    "import sys; sys.path[:] = sys.argv[3:-1]; "
+    "from forktune.workers.process_tree import TreeMembers; "
+    "TreeMembers(sys.argv[1], int(sys.argv[-1] or -1)).stop(float(sys.argv[2]))"
 )
 _POLL_SECONDS = 0.01
 # A process that is stuck in the kernel cannot be killed, and must not hang the run.
 _KILL_SECONDS = 10.0
 
 
-class Members:
-    """Those in the leader's session or marked in their environment, and their descendants."""
+class TreeMembers:
+    """The processes in the leader's session or with `mark` in their environment, and theirs."""
 
     def __init__(self, mark: str, leader: int) -> None:
         self._mark = mark
@@ -33,7 +34,7 @@ class Members:
         self._known: set[psutil.Process] = set()
 
     def signal(self, number: int) -> bool:
-        """Send it to every member, and say whether there was any."""
+        """Send a signal to every member, and return whether there was any."""
         members = self.find()
         for process in members:
             with suppress(psutil.Error):
@@ -41,7 +42,7 @@ class Members:
         return bool(members)
 
     def stop(self, grace: float, pause: Callable[[float], object] = time.sleep) -> None:
-        """SIGTERM, up to `grace` seconds spent in calls of `pause`, and then SIGKILL."""
+        """Send SIGTERM, spend up to `grace` seconds in calls of `pause`, and then send SIGKILL."""
         deadline = time.monotonic() + grace
         try:
             if grace > 0 and self.signal(signal.SIGTERM):
@@ -53,7 +54,7 @@ class Members:
                 time.sleep(_POLL_SECONDS / 5)
 
     def find(self) -> set[psutil.Process]:
-        """Those found stay members, even once the parent that they were found through dies."""
+        """Return the live members. One that was found stays a member, even once its parent dies."""
         found = set(filter(_is_alive, self._known))
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
@@ -68,7 +69,7 @@ class Members:
 
 
 class ProcessTree:
-    """In a session of its own, so that Ctrl-C reaches only its holder, which tidies up."""
+    """Starts `command` in a session of its own, so that Ctrl-C reaches only the holder."""
 
     def __init__(
         self, command: Sequence[str], environment: Mapping[str, str], grace: float, **options: Any
@@ -92,7 +93,7 @@ class ProcessTree:
             raise
         assert self._guard.stdin is not None
         self._guard.stdin.write(f"{self.process.pid}\n".encode())
-        self.members = Members(mark, self.process.pid)
+        self.members = TreeMembers(mark, self.process.pid)
 
     def end(self, grace: float, pause: Callable[[float], object] = time.sleep) -> int:
         """Stop every member, and return the exit status of the first."""
@@ -106,6 +107,7 @@ class ProcessTree:
 
 
 def fate(status: int) -> str:
+    """Return an exit status in words, such as "exited with status 1"."""
     if status >= 0:
         return f"exited with status {status}"
     names = {number.value: number.name for number in signal.Signals}

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM: unwind through the run's clean-up, then exit as a shell expects."""
+"""Handling Ctrl-C and SIGTERM: unwind through the run's clean-up, then exit as a shell expects."""
 
 import os
 import signal
@@ -18,13 +18,13 @@ class Interrupted(KeyboardInterrupt, SystemExit):
     """Caught as any Ctrl-C is. Uncaught, it ends a script with status 130 and no traceback."""
 
 
-class Handler:
+class ProcessLocalHandler:
     """A handler of SIGTERM that is for this process alone: a fork of it has the `previous` one."""
 
     previous: Any = signal.SIG_DFL
 
 
-class _Preemption(Handler):
+class _Preemption(ProcessLocalHandler):
     """The handler of SIGTERM. It has the run wind down, and cuts it short after `grace` seconds."""
 
     def __init__(self, previous: Any, wind_down: Callable[[], None], grace: float) -> None:
@@ -71,6 +71,7 @@ class _Preemption(Handler):
 
 @contextmanager
 def orderly_exit(wind_down: Callable[[], None], grace: float) -> Iterator[None]:
+    """Call `wind_down` on SIGTERM, and exit after the block, or after `grace` seconds."""
     handler = _Preemption(signal.getsignal(signal.SIGTERM), wind_down, grace)
     handles = threading.current_thread() is threading.main_thread() and (
         handler.previous is signal.SIG_DFL or callable(handler.previous)
@@ -109,7 +110,7 @@ def _after_fork() -> None:
 
 
 def _in_fork() -> None:
-    while isinstance(handler := signal.getsignal(signal.SIGTERM), Handler):
+    while isinstance(handler := signal.getsignal(signal.SIGTERM), ProcessLocalHandler):
         signal.signal(signal.SIGTERM, handler.previous)
     _after_fork()
 

@@ -1,0 +1,71 @@
+"""Working out why a run stopped, and its summary."""
+
+from forktune.core import results
+from forktune.core.errors import RunFailedError
+from forktune.core.requests import Refund
+from forktune.core.states import TrialState
+from forktune.core.view import StudyView
+from forktune.core.wording import count
+from forktune.runs.run import Run
+from forktune.runs.summary import RunSummary, StoppedBy
+
+
+def summarize(run: Run) -> RunSummary:
+    """Return the summary of a run that has ended.
+
+    It raises instead if every trial failed, which is a fault to fix rather than a result.
+    """
+    with run.driver.reading() as view:
+        _refuse_total_failure(run, view)
+        stopped_by, reason = _why_stopped(run, view)
+        best = results.best(view) if len(view.directions) == 1 else None
+        summary = RunSummary(
+            reason=reason + _forks_held_back(run, view),
+            stopped_by=stopped_by,
+            trials_run=len(run.failures.trials),
+            seconds=run.seconds,
+            states={state: len(trials) for state, trials in view.by_state.items() if trials},
+            steps=view.steps_spent,
+            forks=view.forks,
+            forks_refused=view.forks_refused,
+            best=results.freeze(view, best, run.driver.store.locate) if best else None,
+        )
+    if stopped_by == "failures":
+        run.warn(reason, reason)
+    return summary
+
+
+def _refuse_total_failure(run: Run, view: StudyView) -> None:
+    trials = [view.trials[number] for number in run.failures.trials]
+    if trials and all(trial.state is TrialState.FAILED for trial in trials):
+        run.driver.submit(Refund(run.failures.trials))
+        raise RunFailedError(
+            f"Every trial of this run failed ({len(trials)}), so none counts towards "
+            f"`trials`. Fix the cause and run again. "
+            f"Trial {trials[0].number}: {trials[0].reason}"
+        )
+
+
+def _why_stopped(run: Run, view: StudyView) -> tuple[StoppedBy, str]:
+    limits = run.limits
+    if run.halted_by == "failures":
+        last = run.failures.last_failed
+        error = (view.trials[last].reason or "").partition("\n")[0]
+        return "failures", f"{limits.halt} The last was trial {last}: {error}"
+    if run.halted_by:
+        return run.halted_by, f"{limits.halt} Run it again to go on."
+    if limits.budget is not None and view.steps_spent >= limits.budget:
+        spent = count(limits.budget, view.unit)
+        return "budget", f"The study's budget of {spent} is spent. Raise budget= to go on."
+    if asked := sum(attempt.owner is None for attempt in view.open_attempts.values()):
+        return "asked", f"Nothing is left but {count(asked, 'trial')} from ask, yet to be told."
+    if ran_out := run.driver.plugins.sampler(view.settings.sampler).ran_out(view):
+        return "sampler", ran_out
+    return "trials", f"The study has run its {limits.trials} trials. Raise trials= to go on."
+
+
+def _forks_held_back(run: Run, view: StudyView) -> str:
+    bound = run.limits.max_forks
+    if view.forks_refused and bound is not None and view.forks >= bound:
+        return f" max_forks={bound} held back {count(view.forks_refused, 'fork')}."
+    return ""

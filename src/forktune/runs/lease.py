@@ -1,0 +1,51 @@
+"""Keeping a run's lease alive, and giving back what it holds when it ends."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from forktune.core.errors import StorageError
+from forktune.core.requests import Sweep
+from forktune.driver.driver import Driver, Hear
+from forktune.storage.leases import Lease
+
+_SECONDS_TO_LEAVE = 1.0
+
+
+@contextmanager
+def holding_lease(driver: Driver, lease: Lease, hear: Hear) -> Iterator[None]:
+    """Renew `lease` during the block. However that ends, no trial stays behind as running."""
+    leaving = threading.Event()
+
+    def renew() -> None:
+        while not leaving.wait(min(lease.seconds / 4, threading.TIMEOUT_MAX)):
+            # The run itself meets and reports a storage that stays broken.
+            with suppress(StorageError):
+                driver.renew(lease)
+
+    def leave() -> None:
+        leaving.set()
+        if renewer.is_alive():
+            renewer.join()
+        driver.resign(lease.owner, "Its run was interrupted.", hear)
+        driver.checkpoints.delete_orphans()
+        driver.snapshot_if_due(leaving=True)
+        driver.flush()
+
+    renewer = threading.Thread(target=renew, name="forktune-lease", daemon=True)
+    driver.hold = lease.seconds
+    try:
+        renewer.start()
+        driver.checkpoints.delete_orphans()
+        yield
+        driver.checkpoints.sweep(Sweep())
+    except BaseException:
+        # If the storage is what failed, that error is the one to show.
+        driver.patience = _SECONDS_TO_LEAVE
+        try:
+            with suppress(StorageError):
+                leave()
+        finally:
+            driver.patience = None
+        raise
+    leave()

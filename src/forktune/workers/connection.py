@@ -1,0 +1,41 @@
+"""A worker's connection to its driver."""
+
+import pickle
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from forktune.core.errors import ForktuneError
+from forktune.core.requests import Request
+from forktune.workers.messages import Notice
+
+
+class DriverLeft(BaseException):
+    """The driver has closed the connection, or died."""
+
+
+class DriverConnection:
+    """Sends messages to the driver and waits for its replies, over any way of passing bytes."""
+
+    def __init__(self, put: Callable[[bytes], None], get: Callable[[], bytes]) -> None:
+        self._put, self._get = put, get
+        self._lock = threading.Lock()
+
+    def exchange(self, message: object) -> Any:
+        """Send a message, and return the reply."""
+        with self._lock:
+            try:
+                self._put(pickle.dumps(message))
+                return pickle.loads(self._get())
+            except (EOFError, OSError):
+                raise DriverLeft from None
+
+    def send(self, request: Request) -> Any:
+        """Return the engine's reply to a request, or raise its refusal."""
+        reply = self.exchange(request)
+        if isinstance(reply, ForktuneError):
+            raise reply
+        return reply
+
+    def warn(self, topic: str, message: str) -> None:
+        self.exchange(Notice(topic, message))
