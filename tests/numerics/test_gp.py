@@ -24,8 +24,8 @@ def test_the_posterior_equals_scikit_learns():
 def test_the_likelihoods_gradient_is_right():
     x, y, times = data()
 
-    def surprise(logs):
-        return GaussianProcess(x, y, times, Kernel.from_logs(logs)).surprise()
+    def negative_log_likelihood(logs):
+        return GaussianProcess(x, y, times, Kernel.from_logs(logs)).negative_log_likelihood()
 
     logs = np.log([0.3, 0.8, 1.5, 0.1, 0.2])
     assert surprise(logs)[1] == pytest.approx(

@@ -17,20 +17,22 @@ class Point(NamedTuple):
 class Curve:
     """Reports in the order of their steps."""
 
-    __slots__ = ("_packed", "steps", "values")
+    __slots__ = ("_packed", "rewrites", "steps", "values")
 
     def __init__(
         self, steps: list[int] | None = None, values: list[tuple[float, ...]] | None = None
     ) -> None:
         self.steps = steps or []
         self.values = values or []
+        # How often this object has had a report replaced, as a repeated step does after a crash.
+        self.rewrites = 0
         # The same reports as msgpack, for as long as they do not change.
         self._packed: bytes | None = None
 
     @staticmethod
     def from_packed(packed: bytes) -> "Curve":
         curve = Curve.__new__(_PackedCurve)
-        curve._packed = packed
+        curve._packed, curve.rewrites = packed, 0
         return curve
 
     def __repr__(self) -> str:
@@ -59,6 +61,7 @@ class Curve:
         steps, self._packed = self.steps, None
         index = bisect_left(steps, step)
         if index < len(steps) and steps[index] == step:
+            self.rewrites += self.values[index] != values
             self.values[index] = values
         else:
             steps.insert(index, step)

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
 from forktune.core import arguments, checks
+from forktune.core.records import TrialView
 from forktune.core.settings import Recipe, Settings
+from forktune.core.view import StudyView
 
 
 class Plugin:
@@ -43,6 +45,10 @@ class Plugin:
 
     def cautions(self, settings: Settings) -> Iterable[str]:
         """Return warnings about a study that it can serve, but in which it would do nothing."""
+        return ()
+
+    def cautions_after(self, study: StudyView, trial: TrialView) -> Iterable[str]:
+        """Return warnings for the user, now that a trial has ended. Each text is shown once."""
         return ()
 
     def recipe(self) -> Recipe:

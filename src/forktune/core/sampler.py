@@ -17,15 +17,15 @@ class Sampler(Plugin, ABC):
 
     @abstractmethod
     def sample(self, study: StudyView, trial: TrialView, name: str, space: Space) -> Scalar:
-        """A value in `space`. Draw from `study.rng(trial.number, name)` to be reproducible."""
+        """Return a value in `space`. Draw from `study.rng(trial.number, name)`."""
 
     def reserve(self, study: StudyView) -> int | None:
-        """A number for the trial about to be made, which `sample` reads as `trial.ticket`.
+        """Return a number for the trial about to be made, which `sample` reads as `trial.ticket`.
 
         It runs inside the lock, so parallel trials can be given distinct points. Keep it quick.
         """
         return None
 
     def ran_out(self, study: StudyView) -> str | None:
-        """Why no new trial should start, if it has nothing left. It too runs inside the lock."""
+        """Return the reason that it has nothing left to try, or None. It runs inside the lock."""
         return None

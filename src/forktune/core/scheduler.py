@@ -143,10 +143,6 @@ class Scheduler(Plugin, ABC):
         """Whether a free worker should start a new trial, rather than wait for running ones."""
         return True
 
-    def cautions_after(self, study: StudyView, trial: TrialView) -> Iterable[str]:
-        """Return warnings for the user, now that a trial has ended. Each text is shown once."""
-        return ()
-
     def default_sampler(self) -> Sampler | None:
         """Return the sampler for a new study that names none."""
         return None

@@ -17,6 +17,8 @@ from forktune.core.stored import Stored
 MAX_CHOICES = 10_000
 MAX_PARAMS = 1_000
 
+_SINGLE_PRECISION = 2.0**-23
+
 
 class _Space(Stored, frozen=True, omit_defaults=True, tag_field="type"):
     pass
@@ -47,9 +49,9 @@ class _Range(_Space, frozen=True):
         return not self.frozen
 
     def from_unit(self, unit: float) -> float:
-        """The value at a place in [0, 1]. Uniform places give the space's own distribution."""
+        """Return the value at a place in [0, 1]. Uniform places give its distribution."""
         if self.step is not None and not self.log:
-            return self._point(int(Fraction(unit) * (self.last_index() + 1)))
+            return self.at_index(int(Fraction(unit) * (self.last_index() + 1)))
         low, high = self.scaled_ends()
         place = low * (1 - unit) + high * unit
         return self.fit(math.exp(min(place, high)) if self.log else place)
@@ -62,27 +64,37 @@ class _Range(_Space, frozen=True):
         return (place / 2 - low / 2) / width if width else 0.5
 
     def fit(self, value: float) -> float:
-        """The nearest value that is in range and on the grid."""
+        """Return the nearest value that is in range and on the grid."""
         value = min(max(value, self.low), self.high)
-        return float(value) if self.step is None else self._point(self._index(value))
+        return float(value) if self.step is None else self.at_index(self._index(value))
 
     def neighbour(self, value: float, *, upward: bool) -> float:
-        """The next value of the space in one direction, or `value` at that bound."""
+        """Return the next value of the space in one direction, or `value` at that bound."""
         if self.step is None:
             return self.fit(math.nextafter(value, math.inf if upward else -math.inf))
-        return self._point(self._index(value) + (1 if upward else -1))
+        return self.at_index(self._index(value) + (1 if upward else -1))
 
     def admit(self, value: Any) -> float:
-        """`value` as this space's type, or an error if it is not in the space."""
+        """Return `value` as this space's type. Raise if it is outside by more than rounding."""
         number = value if type(value) is int else checks.finite("the value", value)
         fitted = self.fit(number)
-        if abs(fitted - number) > 1e-9 * (self.step or 0):
+        if abs(fitted - number) > self._rounding_error(number):
             grid = "" if self.step is None else f" in steps of {self.step}"
             raise InvalidArgumentError(f"{value!r} is not in [{self.low}, {self.high}]{grid}.")
         return fitted
 
+    def _rounding_error(self, number: float) -> float:
+        """Return how far from the space a computed value, such as 3 * 0.1, may have landed."""
+        if isinstance(number, int):
+            return 0.0
+        size = abs(number) if self.log else max(abs(number), abs(self.low), abs(self.high))
+        finest = self.step or self.high / 2 - self.low / 2
+        # Single precision is allowed for, unless the space tells such near values apart.
+        single = min(_SINGLE_PRECISION * abs(number), 1e-4 * finest)
+        return max(1e-14 * size, single, 1e-9 * (self.step or 0))
+
     def scaled_ends(self) -> tuple[float, float]:
-        """What 0 and 1 stand for, on the linear or log scale."""
+        """Return the values that 0 and 1 stand for, on the linear or log scale."""
         # Half a step beyond each end gives the end points their fair share.
         margin = (self.step or 0) / 2
         low, high = self.low - margin, self.fit(self.high) + margin
@@ -94,7 +106,10 @@ class _Range(_Space, frozen=True):
     def _index(self, value: float) -> int:
         return round((_exact(value) - _exact(self.low)) / _exact(self.step))
 
-    def _point(self, index: int) -> float:
+    def at_index(self, index: int) -> float:
+        """Return the value `index` steps above `low`, and at most the last."""
+        if not index:
+            return self.low
         index = min(max(index, 0), self.last_index())
         return type(self.low)(_exact(self.low) + index * _exact(self.step))
 
@@ -149,13 +164,16 @@ class _Choice(_Space, frozen=True, kw_only=True):
         return self.options[min(int(unit * len(self.options)), len(self.options) - 1)]
 
     def admit(self, value: Any) -> Scalar:
-        """The choice that `value` stands for: of its own type if there is one. True is never 1."""
+        """Return the choice that equals `value`, of its own type if possible. True is never 1."""
         value = checks.scalar("the value", value)
         equal = [
             option
             for option in self.options
             if option == value and isinstance(option, bool) == isinstance(value, bool)
         ]
+        if not equal and isinstance(value, float):
+            equal = [option for option in self.options if is_rounding_of(value, option)][:2]
+            equal = equal if len(equal) == 1 else []
         if not equal:
             raise InvalidArgumentError(f"{value!r} is not among {reprlib.repr(self.options)}.")
         return next((option for option in equal if type(option) is type(value)), equal[0])
@@ -201,6 +219,12 @@ Numeric: TypeAlias = Float | Int
 Space: TypeAlias = Float | Int | Categorical | Bool
 
 
+def is_rounding_of(value: float, other: Scalar) -> bool:
+    """Whether `other` is a number that `value` misses only by a rounding error."""
+    is_number = isinstance(other, int | float) and not isinstance(other, bool)
+    return is_number and abs(value - other) <= _SINGLE_PRECISION * abs(value) < math.inf  # type: ignore[operator]
+
+
 def checked_spaces(spaces: object) -> dict[str, Space]:
     if not isinstance(spaces, Mapping):
         raise checks.refuse("space", "a dict from names to spaces", spaces)
@@ -215,7 +239,7 @@ def checked_spaces(spaces: object) -> dict[str, Space]:
 
 
 def _exact(number: float | None) -> Fraction:
-    """The number as it was written, so that three steps of 0.1 make 0.3."""
+    """Return the number as it was written, so that three steps of 0.1 make 0.3."""
     return Fraction(number) if isinstance(number, int) else Fraction(repr(number))
 
 

@@ -161,7 +161,7 @@ def _resume(trial: Trial, model: BaseAlgorithm, state: dict[str, Any]) -> None:
 
 def _learnt_variables(model: BaseAlgorithm) -> dict[str, torch.Tensor]:
     """Return the trained tensors outside the policy, such as SAC's entropy coefficient."""
-    _, names = model._get_torch_save_params()  # noqa: SLF001 (SB3 lists them nowhere else.)
+    _, names = model._get_torch_save_params()
     named = {name: recursive_getattr(model, name) for name in names}
     return {name: value for name, value in named.items() if getattr(value, "requires_grad", False)}
 

@@ -1,1 +1,1 @@
-"""Numerical models that schedulers and samplers share. They load NumPy and SciPy."""
+"""What schedulers and samplers share: rungs, brackets, caches and numerical models."""

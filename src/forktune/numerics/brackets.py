@@ -10,7 +10,7 @@ from forktune.numerics.ladder import DEFAULT_REDUCTION_FACTOR, RungLadder, check
 
 
 def crc32_ieee(data: bytes) -> int:
-    """The CRC-32 of IEEE 802.3, with the reflected polynomial 0xEDB88320."""
+    """Return the CRC-32 of IEEE 802.3, with the reflected polynomial 0xEDB88320."""
     return zlib.crc32(data)
 
 
@@ -20,7 +20,7 @@ def bracket_of(
     brackets: int,
     reduction_factor: int = DEFAULT_REDUCTION_FACTOR,
 ) -> int:
-    """A trial's bracket, from 0, which prunes earliest. It is the same in every process.
+    """Return a trial's bracket, where 0 prunes earliest. It is the same in every process.
 
     Of N brackets, the one with s halvings has the weight ceil(N·η^s/(s+1)).
     """

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.optimize import minimize
 
-from forktune.numerics.arrays import Array
+from forktune.numerics.arrays import Array, default_float_errors
 
 # From squared distances to the correlation, and to minus twice its derivative.
 Shape: TypeAlias = Callable[[Array], tuple[Array, Array]]
@@ -49,7 +49,7 @@ class Prior:
     noise_deviation: float = 2.0
 
     def logs(self, dimensions: int) -> tuple[Array, Array]:
-        """The centres and the deviations, in the order of `Kernel.from_logs`."""
+        """Return the centres and the deviations, in the order of `Kernel.from_logs`."""
         lengths = [self.length * math.sqrt(dimensions)] * dimensions
         centres = np.log([*lengths, self.signal, self.noise, self.decay])
         return centres, np.array([*[1.0] * dimensions, 1.0, self.noise_deviation, 1.0])
@@ -72,8 +72,9 @@ class Kernel:
         signal, noise, decay = np.exp(logs[-3:]).tolist()
         return cls(np.exp(logs[:-3]), signal, noise, decay, shape)
 
+    @default_float_errors()
     def between(self, x: Array, t: Array, other_x: Array, other_t: Array) -> tuple[Array, Array]:
-        """The covariances, and their slopes as `Shape` gives them."""
+        """Return the covariances, and their slopes as `Shape` gives them."""
         one, other = x / self.lengths, other_x / self.lengths
         squares = (one**2).sum(axis=1)[:, None] + (other**2).sum(axis=1) - 2 * one @ other.T
         correlation, slope = self.shape(np.maximum(squares, 0))
@@ -95,15 +96,18 @@ class GaussianProcess:
         self._weights = cho_solve((self._factor, True), self._y)
 
     @classmethod
+    @default_float_errors()
     def fit(
         cls, x: ArrayLike, y: ArrayLike, times: ArrayLike | None = None, prior: Prior = _USUAL
     ) -> Self:
-        """With the kernel that is most probable, given the data and the priors."""
+        """Return the posterior whose kernel is most probable, given the data and the priors."""
         inputs, t = _inputs(x, times)
         centre, deviations = prior.logs(inputs.shape[1])
 
         def cost(logs: Array) -> tuple[float, Array]:
-            value, gradient = cls(inputs, y, t, Kernel.from_logs(logs, prior.shape)).surprise()
+            value, gradient = cls(
+                inputs, y, t, Kernel.from_logs(logs, prior.shape)
+            ).negative_log_likelihood()
             scores = (logs - centre) / deviations
             return value + float(scores @ scores) / 2, gradient + scores / deviations
 
@@ -113,22 +117,23 @@ class GaussianProcess:
         found = minimize(cost, centre, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
         return cls(inputs, y, t, Kernel.from_logs(found.x, prior.shape))
 
+    @default_float_errors()
     def predict(self, x: ArrayLike, times: ArrayLike | None = None) -> tuple[Array, Array]:
-        """The mean and the standard deviation of the function, without the noise."""
+        """Return the mean and the standard deviation of the function, without the noise."""
         cross, _ = self.kernel.between(self._x, self._t, *_inputs(x, times))
         explained = (solve_triangular(self._factor, cross, lower=True) ** 2).sum(axis=0)
         return cross.T @ self._weights, np.sqrt(np.maximum(self.kernel.signal - explained, 0))
 
     def with_pending(self, x: ArrayLike, times: ArrayLike | None = None) -> Self:
-        """As if these points gave what is expected: the same mean, with less doubt near them."""
+        """Return the posterior as if these points gave its mean, which lowers the variance there."""
         inputs, t = _inputs(x, times)
         y = np.concatenate([self._y, self.predict(inputs, t)[0]])
         return type(self)(
             np.vstack([self._x, inputs]), y, np.concatenate([self._t, t]), self.kernel
         )
 
-    def surprise(self) -> tuple[float, Array]:
-        """Minus the log likelihood, less a constant, and its gradient in the kernel's logs."""
+    def negative_log_likelihood(self) -> tuple[float, Array]:
+        """Return it without its constant term, and its gradient in the kernel's logs."""
         kernel, x, t = self.kernel, self._x, self._t
         value = self._y @ self._weights / 2 + np.log(np.diag(self._factor)).sum()
         inverse = cho_solve((self._factor, True), np.eye(len(t)))

@@ -7,7 +7,7 @@ Computation", 2011.
 import math
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import errstate, ndtr
 
 from forktune.numerics.arrays import Array
 
@@ -16,7 +16,7 @@ _FAR_BELOW = -1e3
 
 
 def open_boxes(front: Array, corner: Array) -> tuple[Array, Array]:
-    """The lows and highs of disjoint boxes that fill what `front` leaves open below `corner`."""
+    """Return the lows and highs of disjoint boxes that fill the space `front` leaves open."""
     lows, highs = np.full((1, len(corner)), _FAR_BELOW), corner[None].copy()
     for point in front:
         is_cut = (highs > point).all(axis=1)
@@ -32,12 +32,14 @@ def open_boxes(front: Array, corner: Array) -> tuple[Array, Array]:
 
 
 def expected_improvement(means: Array, deviations: Array, boxes: tuple[Array, Array]) -> Array:
-    """For each row of independent normal losses, how much of the boxes it would dominate."""
+    """Return how much of the boxes each row of independent normal losses would dominate."""
     means, deviations = means[:, None], np.maximum(deviations[:, None], 1e-9)
 
     def shortfall(edges: Array) -> Array:
         z = (edges - means) / deviations
-        return np.asarray(deviations * (z * ndtr(z) + np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)))
+        with errstate(all="ignore"):  # A far tail underflows, and the user may have that raise.
+            below = ndtr(z)
+        return np.asarray(deviations * (z * below + np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)))
 
     lows, highs = boxes
     return np.asarray((shortfall(highs) - shortfall(lows)).prod(axis=2).sum(axis=1))

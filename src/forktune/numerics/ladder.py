@@ -1,4 +1,4 @@
-"""The arithmetic of successive halving: its rungs, and who may climb."""
+"""The arithmetic of successive halving: its rungs, and which trials are promoted."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class RungLadder:
             level *= self.reduction_factor
 
     def between(self, after: int, through: int) -> list[int]:
-        """The rungs in (`after`, `through`]."""
+        """Return the rungs in (`after`, `through`]."""
         levels = []
         for level in self:
             if level > through:
@@ -69,7 +69,7 @@ def checked_factor(name: str, factor: object) -> int:
 
 
 def quota(size: int, reduction_factor: int) -> int:
-    """How many of `size` trials go on. Never none, or the first to arrive could not."""
+    """Return how many of `size` trials go on: at least one, so that the first to arrive can."""
     return max(1, size // reduction_factor)
 
 

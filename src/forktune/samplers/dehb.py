@@ -32,7 +32,7 @@ class DehbSampler(JointSampler):
     """
 
     stored_name = "DehbSampler"
-    revision = 1
+    revision = 2
 
     min_resource: int = 1
     reduction_factor: int = DEFAULT_REDUCTION_FACTOR

@@ -32,7 +32,7 @@ class GpSampler(JointSampler):
     """
 
     stored_name = "GpSampler"
-    revision = 1
+    revision = 2
 
     def _propose(
         self, study: StudyView, trial: TrialView, evidence: "Evidence", rng: "Generator"

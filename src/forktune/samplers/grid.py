@@ -5,7 +5,8 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice, takewhile
 from typing import TypeAlias
 
 from forktune.core import checks
@@ -19,6 +20,10 @@ from forktune.core.view import StudyView
 from forktune.core.wording import count
 
 _MOST_CELLS = 2**30
+_FAILURES_BEFORE_DETOUR, _FAILURES_COMPARED = 2, 20
+_DETOURS_COMPARED = 256
+# A prime above `_MOST_CELLS`, so that its multiples visit every cell of any grid once.
+_SCATTER = 2_654_435_761
 _ASKED_FOR_ALL = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.PAUSED)
 
 # A cell is a value's index for each name. A patch is some of the axes, and the indexes on them.
@@ -31,6 +36,8 @@ class GridSampler(Sampler):
 
     A combination is skipped if it differs from a stopped trial only in parameters that the trial
     never asked for. If the grid changes between runs, combinations already tried are not repeated.
+    After two failures in a row it tries the combination least like them next, so that a region
+    that fails cannot stop the run before the rest is reached.
 
     >>> import forktune as ft
     >>> grid = ft.GridSampler({"lr": [0.1, 0.01], "layers": [1, 2]})
@@ -43,7 +50,7 @@ class GridSampler(Sampler):
     """
 
     stored_name = "GridSampler"
-    revision = 1
+    revision = 2
 
     finite = True
     grid: Mapping[str, Sequence[Scalar]]
@@ -61,10 +68,13 @@ class GridSampler(Sampler):
             )
 
     def reserve(self, study: StudyView) -> int:
-        return self._cells.ticket(self._first_free(study))
+        coverage, failures = self._coverage(study), self._latest_failures(study)
+        if len(failures) < _FAILURES_BEFORE_DETOUR:
+            return self._cells.ticket(coverage.first_free())
+        return self._cells.ticket(coverage.least_like(failures))
 
     def ran_out(self, study: StudyView) -> str | None:
-        if self._first_free(study) < self._cells.size:
+        if self._coverage(study).first_free() < self._cells.size:
             return None
         return f"The grid of {count(self._cells.size, 'combination')} ran out."
 
@@ -84,9 +94,21 @@ class GridSampler(Sampler):
     def _cells(self) -> "_Cells":
         return _Cells({name: tuple(values) for name, values in self.grid.items()})
 
-    def _first_free(self, study: StudyView) -> int:
-        cells = self._cells
-        return study.index((_Coverage, cells.stamp), lambda: _Coverage(cells)).first_free()
+    def _coverage(self, study: StudyView) -> "_Coverage":
+        """Return what is taken. Cells of a run that failed whole are free once no others are."""
+        for retry in (False, True):
+            make = partial(_Coverage, self._cells, retry_refunded=retry)
+            coverage = study.index((_Coverage, self._cells.stamp, retry), make)
+            if coverage.first_free() < self._cells.size:
+                break
+        return coverage
+
+    def _latest_failures(self, study: StudyView) -> list[int]:
+        """Return the cells of the trials that have failed since the last one that did not."""
+        stopped = (t for t in reversed(study.trials) if t.state is not TrialState.RUNNING)
+        failed = takewhile(lambda trial: trial.state is TrialState.FAILED, stopped)
+        cells = (self._cells.cell_of(trial.ticket) for trial in islice(failed, _FAILURES_COMPARED))
+        return [cell for cell in cells if cell is not None]
 
 
 class _Cells:
@@ -94,6 +116,7 @@ class _Cells:
 
     def __init__(self, axes: dict[str, tuple[Scalar, ...]]) -> None:
         self.axes = axes
+        self._choices = {name: Categorical(values) for name, values in axes.items()}
         self.stamp = zlib.crc32(ascii(axes).encode()) | 1
         self._lengths = list(map(len, axes.values()))
         self.size = math.prod(self._lengths)
@@ -110,8 +133,8 @@ class _Cells:
         return [cell // s % length for s, length in zip(self.strides, self._lengths, strict=True)]
 
     def patch_of(self, trial: TrialView) -> _Patch | None:
-        """The cells that need no other trial."""
-        if trial.refunded or trial.parent is not None:
+        """Return the cells that need no other trial, given this one."""
+        if trial.discarded or trial.parent is not None:
             return None
         if (cell := self.cell_of(trial.ticket)) is None:
             return self._whole_cell(trial.params)
@@ -122,9 +145,10 @@ class _Cells:
     def _whole_cell(self, params: Mapping[str, Scalar]) -> _Patch | None:
         try:
             indexes = [
-                list(map(_key, v)).index(_key(params[name])) for name, v in self.axes.items()
+                list(map(_key, choices.options)).index(_key(choices.admit(params[name])))
+                for name, choices in self._choices.items()
             ]
-        except (KeyError, ValueError):
+        except (KeyError, InvalidArgumentError):
             return None
         return tuple(range(len(indexes))), tuple(indexes)
 
@@ -132,15 +156,17 @@ class _Cells:
 class _Coverage:
     """An index of the view: which cells are taken."""
 
-    def __init__(self, cells: _Cells) -> None:
+    def __init__(self, cells: _Cells, *, retry_refunded: bool) -> None:
         self._cells = cells
+        self._retry_refunded = retry_refunded
         self._patches: dict[int, _Patch] = {}
         self._taken: dict[tuple[int, ...], Counter[tuple[int, ...]]] = defaultdict(Counter)
         # Every cell before it is taken.
         self._cursor = 0
 
     def update(self, study: StudyView, trial: TrialView) -> None:
-        old, new = self._patches.pop(trial.number, None), self._cells.patch_of(trial)
+        old = self._patches.pop(trial.number, None)
+        new = None if trial.refunded and self._retry_refunded else self._cells.patch_of(trial)
         if old:
             self._taken[old[0]][old[1]] -= 1
             if new is None or not set(new[0]) <= set(old[0]):
@@ -154,8 +180,16 @@ class _Coverage:
             self._cursor += run - self._cursor % run
         return self._cursor
 
+    def least_like(self, others: list[int]) -> int:
+        """Return a free cell that shares few values with the others."""
+        cells = self._cells
+        uses = Counter(pair for other in others for pair in enumerate(cells.indexes(other)))
+        scattered = (n * _SCATTER % cells.size for n in range(min(cells.size, _DETOURS_COMPARED)))
+        free = sorted({self.first_free(), *(c for c in scattered if not self._taken_run(c))})
+        return min(free, key=lambda cell: sum(uses[p] for p in enumerate(cells.indexes(cell))))
+
     def _taken_run(self, cell: int) -> int:
-        """The length of an aligned run of taken cells that holds this one; 0 if it is free."""
+        """Return the length of an aligned run of taken cells around this one, or 0 if free."""
         indexes = self._cells.indexes(cell)
         for axes, taken in self._taken.items():
             if taken[tuple(indexes[axis] for axis in axes)]:
@@ -172,5 +206,5 @@ def _distinct(name: str, values: Sequence[Scalar]) -> tuple[Scalar, ...]:
 
 
 def _key(value: Scalar) -> tuple[bool, Scalar]:
-    """1 is 1.0, but not True."""
+    """Return a key under which 1 equals 1.0, but not True."""
     return isinstance(value, bool), value

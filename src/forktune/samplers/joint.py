@@ -11,7 +11,9 @@ from forktune.core.records import TrialView
 from forktune.core.space import Space
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
+from forktune.numerics.trial_cache import TrialCache
 from forktune.samplers.random_search import RandomSampler
+from forktune.samplers.tried_points import untried
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -31,19 +33,12 @@ class _Proposal:
         return all(self.params.get(name, value) == value for name, value in params.items())
 
 
-class _Proposals(dict[int, _Proposal]):
-    """By running trial. Only a cache: the same study gives the same proposal again."""
-
-    def update(self, study: StudyView, trial: TrialView) -> None:  # type: ignore[override]
-        if trial.state is not TrialState.RUNNING:
-            self.pop(trial.number, None)
-
-
 @dataclass(frozen=True, kw_only=True)
 class JointSampler(RandomSampler):
-    """An objective asks for one parameter at a time, so the rest of a proposal is kept for it.
+    """Proposes a whole trial when its first parameter is asked for, and keeps the rest for it.
 
     The first `startup_trials`, and a parameter that no stopped trial has had, are drawn at random.
+    No point of a discrete space is repeated while another is untried.
     """
 
     startup_trials: int = 10
@@ -54,12 +49,15 @@ class JointSampler(RandomSampler):
         )
 
     def sample(self, study: StudyView, trial: TrialView, name: str, space: Space) -> Scalar:
+        return untried(study, trial, name, space, self._draw(study, trial, name, space))
+
+    def _draw(self, study: StudyView, trial: TrialView, name: str, space: Space) -> Scalar:
         if sum(len(study.by_state[state]) for state in _STOPPED) >= self.startup_trials:
-            proposals = study.index((_Proposals, self), _Proposals)
-            proposal = proposals.get(trial.number)
+            cache: TrialCache[_Proposal] = study.index((_Proposal, self), TrialCache)
+            proposal = cache.by_trial.get(trial.number)
             if proposal is None or proposal.spaces.get(name, space) != space:
                 proposal = self._propose_for(study, trial, {**trial.spaces, name: space})
-                proposals[trial.number] = proposal
+                cache.by_trial[trial.number] = proposal
             if proposal.spaces.get(name) == space:
                 return proposal.params[name]
         return super().sample(study, trial, name, space)
@@ -68,19 +66,22 @@ class JointSampler(RandomSampler):
     def _propose(
         self, study: StudyView, trial: TrialView, evidence: "Evidence", rng: "Generator"
     ) -> "Array":
-        """A legal row, with a value in every column."""
+        """Return a legal row, with a value in every column."""
 
     def _propose_for(
         self, study: StudyView, trial: TrialView, spaces: Mapping[str, Space]
     ) -> _Proposal:
         from numpy.random import default_rng
 
+        from forktune.numerics.arrays import default_float_errors
         from forktune.samplers.models.history import History
 
-        evidence = History.of(study).evidence(trial, spaces)
+        with default_float_errors():
+            evidence = History.of(study).evidence(trial, spaces)
         if len(evidence) < self.startup_trials or not evidence.encoding:
             return _Proposal()
 
+        @default_float_errors()
         def propose(evidence: "Evidence") -> _Proposal:
             rng = default_rng(study.rng(trial.number, "propose").getrandbits(64))
             row = self._propose(study, trial, evidence, rng)

@@ -10,6 +10,7 @@ from forktune.core.sampler import Sampler
 from forktune.core.space import Space
 from forktune.core.view import StudyView
 from forktune.samplers.random_search import RandomSampler
+from forktune.samplers.tried_points import caution_if_used_up, untried
 
 if TYPE_CHECKING:
     from forktune.numerics.arrays import Array
@@ -18,10 +19,15 @@ _BITS = 30
 _POINTS_PER_BLOCK = 128
 
 
-class _Ticketed(set[int]):
-    def update(self, study: StudyView, trial: TrialView) -> None:  # type: ignore[override]
+class _Tickets:
+    """An index of the trials that hold a point of the sequence."""
+
+    def __init__(self) -> None:
+        self.holders: set[int] = set()
+
+    def update(self, study: StudyView, trial: TrialView) -> None:
         if trial.ticket is not None:
-            self.add(trial.number)
+            self.holders.add(trial.number)
 
 
 @dataclass(frozen=True)
@@ -40,11 +46,14 @@ class SobolSampler(Sampler):
     """
 
     stored_name = "SobolSampler"
-    revision = 1
+    revision = 2
 
     def reserve(self, study: StudyView) -> int:
         # Not the trial's number, as forks and enqueued trials would leave holes in the sequence.
-        return len(study.index(_Ticketed, _Ticketed))
+        return len(study.index(_Tickets, _Tickets).holders)
+
+    def cautions_after(self, study: StudyView, trial: TrialView) -> list[str]:
+        return caution_if_used_up(study, trial)
 
     def sample(self, study: StudyView, trial: TrialView, name: str, space: Space) -> Scalar:
         if trial.ticket is None or trial.ticket >> _BITS:
@@ -53,7 +62,8 @@ class SobolSampler(Sampler):
         block, row = divmod(trial.ticket, _POINTS_PER_BLOCK)
         digits = int(_block(2 ** dimension.bit_length(), block)[row, dimension] * 2**_BITS)
         shift = study.rng(0, "sobol", dimension).getrandbits(_BITS)
-        return space.from_unit(((digits ^ shift) + 0.5) / 2**_BITS)
+        value = space.from_unit(((digits ^ shift) + 0.5) / 2**_BITS)
+        return untried(study, trial, name, space, value)
 
 
 @lru_cache(maxsize=32)

@@ -33,7 +33,7 @@ class TpeSampler(JointSampler):
     """
 
     stored_name = "TpeSampler"
-    revision = 1
+    revision = 2
 
     def _propose(
         self, study: StudyView, trial: TrialView, evidence: "Evidence", rng: "Generator"

@@ -7,6 +7,7 @@ from forktune.core.capabilities import Capabilities, ScriptedSchedulerCapability
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.scheduler import Scheduler
 from forktune.core.settings import Settings
+from forktune.core.wording import count
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,16 @@ class BuiltInScheduler(Scheduler):
     def _set(self, **checked: object) -> None:
         """Store arguments in their checked form, although the dataclass is frozen."""
         vars(self).update(checked)
+
+    def _caution_if_too_late(self, settings: Settings, step: int, cause: str) -> list[str]:
+        """Return a warning if it cannot act before `step`, and by then every trial is done."""
+        if settings.horizon is None or step < settings.horizon:
+            return []
+        return [
+            f"{type(self).__name__} can never act in this study: {cause}, and a trial is done at "
+            f"the horizon of {count(settings.horizon, settings.unit)}. Lower that setting, or "
+            "choose another scheduler."
+        ]
 
     def _require_meetings_at(self, settings: Settings, first: int, what: str) -> None:
         """Raise unless a fan meets at every decision step. Those are multiples of `first`."""

@@ -14,8 +14,8 @@ class Dispersion(StrEnum):
     IQR = "iqr"
 
 
-class Sample:
-    """Losses, where less is better and NaN is worst. Nothing here takes a pass over them."""
+class SortedLosses:
+    """Losses kept in order, with NaN last, so that no statistic needs a pass over them."""
 
     def __init__(self) -> None:
         self._sorted: list[float] = []
@@ -36,14 +36,14 @@ class Sample:
             self._unsummed.append(loss)
 
     def percentile(self, percent: float) -> float:
-        """NaN if it falls among the NaNs."""
+        """Return the interpolated percentile, or NaN if it falls among the NaNs."""
         place = percent / 100 * (len(self) - 1)
         return (
             math.nan if math.ceil(place) >= len(self._sorted) else interpolate(self._sorted, place)
         )
 
     def spread(self, dispersion: Dispersion) -> float:
-        """Of the finite values: one diverged trial should not shield all the others."""
+        """Return the spread of the finite values, so that one diverged trial shields no other."""
         values = self._sorted
         first = bisect_left(values, math.nextafter(-math.inf, 0))
         size = bisect_left(values, math.inf) - first
@@ -69,7 +69,7 @@ class Sample:
         return math.sqrt(variance / Fraction(scale) ** 2) * scale if variance else 0.0
 
     def _reach(self, centre: float, count: int, first: int, size: int) -> float:
-        """The distance from `centre` to the `count`-th nearest value. The nearest are adjacent."""
+        """Return the distance from `centre` to the `count`-th nearest value."""
         values = self._sorted
         start = first + bisect_left(
             range(first, first + size - count),
@@ -80,7 +80,7 @@ class Sample:
 
 
 def interpolate(ordered: list[float], place: float) -> float:
-    """The value at a fractional index of a sorted list."""
+    """Return the value at a fractional index of a sorted list."""
     low, high = ordered[math.floor(place)], ordered[math.ceil(place)]
     if low == high or high == math.inf:
         return high

@@ -25,6 +25,9 @@ DEFAULT_MIN_POINTS = 4
 FREEZE_THAW_BLOB_KIND = "freeze-thaw"
 FREEZE_THAW_BLOB_VERSION = 1
 
+# A curve is fitted again at every report, so a longer one is thinned evenly.
+_MOST_POINTS = 200
+
 
 @dataclass(frozen=True)
 class FreezeThaw(BuiltInScheduler):
@@ -32,10 +35,11 @@ class FreezeThaw(BuiltInScheduler):
 
     From `min_points` reports on, a trial's promise is the asymptote of `fit_pow3`, bettered by
     `kappa` times its `sigma`; or its last value, if the fit is not trusted. The field is every such
-    trial that has not failed. Of n, the best max(1, floor(n/`freeze_factor`)) train on, and so do
+    trial that counts. Of n, the best max(1, floor(n/`freeze_factor`)) train on, and so do
     ties; NaN never does. A free worker first resumes the best paused trial among them. A trial
     without a checkpoint runs on.
 
+    A fit reads at most 200 reports, evenly spaced.
     Its state stores each trial's fit with the trial, so that reopening need not fit them again.
 
     After Swersky et al., "Freeze-Thaw Bayesian Optimization", 2014, with a power law in place of
@@ -51,7 +55,7 @@ class FreezeThaw(BuiltInScheduler):
     """
 
     stored_name = "FreezeThaw"
-    revision = 1
+    revision = 2
 
     _: KW_ONLY
     freeze_factor: int = DEFAULT_FREEZE_FACTOR
@@ -75,6 +79,10 @@ class FreezeThaw(BuiltInScheduler):
         super().check(settings)
         self._require_rising_steps(settings)
 
+    def cautions(self, settings: Settings) -> list[str]:
+        cause = f"it waits for min_points={self.min_points} reports"
+        return self._caution_if_too_late(settings, self.min_points, cause)
+
     def judges(self, study: StudyView, trial: TrialView, step: int) -> bool:
         return len(trial.curve) >= self.min_points
 
@@ -83,17 +91,17 @@ class FreezeThaw(BuiltInScheduler):
     ) -> Decision:
         if not self.judges(study, trial, step):
             return Continue()
-        field = self._remember(study, trial.number)
+        field = self._store_forecast(study, trial.number)
         return (
             Continue() if field.passes(trial.number) else Pause(field.standing(study, trial.number))
         )
 
     def on_trial_end(self, study: StudyView, trial: FrozenTrial) -> list[Command]:
-        self._remember(study, trial.number)
+        self._store_forecast(study, trial.number)
         return []
 
     def resume_candidates(self, study: StudyView) -> list[Command]:
-        field = self._field(study)
+        field = self._forecasts(study)
         if field.paused and field.passes(best := field.paused[0].trial):
             return [Resume(best, field.standing(study, best))]
         return []
@@ -117,19 +125,19 @@ class FreezeThaw(BuiltInScheduler):
             )
         self._set(_state=state)
 
-    def _field(self, study: StudyView) -> "_Field":
-        return study.index(self, lambda: _Field(self))
+    def _forecasts(self, study: StudyView) -> "_Forecasts":
+        return study.index(self, lambda: _Forecasts(self))
 
-    def _remember(self, study: StudyView, trial: int) -> "_Field":
-        field = self._field(study)
-        if outlook := field.outlooks.get(trial):
+    def _store_forecast(self, study: StudyView, trial: int) -> "_Forecasts":
+        field = self._forecasts(study)
+        if forecast := field.forecasts.get(trial):
             kind, version = FREEZE_THAW_BLOB_KIND, FREEZE_THAW_BLOB_VERSION
-            self._set(_state=SchedulerState(kind, version, outlook._asdict(), trial))
+            self._set(_state=SchedulerState(kind, version, forecast._asdict(), trial))
         return field
 
 
-class _Outlook(NamedTuple):
-    """Where a curve of losses is heading. `checksum` says which curve."""
+class _Forecast(NamedTuple):
+    """The loss that a curve is heading for. `checksum` identifies the points fitted."""
 
     checksum: int
     loss: float
@@ -137,57 +145,64 @@ class _Outlook(NamedTuple):
     trusted: bool
 
 
-class _Field:
+class _Forecasts:
+    """An index of the trials that count, ranked by their optimistic forecasts."""
+
     def __init__(self, scheduler: FreezeThaw) -> None:
         self._scheduler = scheduler
-        self.outlooks: dict[int, _Outlook] = {}
+        self.forecasts: dict[int, _Forecast] = {}
         self.ranking = Ranking("minimize")
         self.paused = Ranking("minimize")
 
     def update(self, study: StudyView, trial: TrialView) -> None:
         self.paused.discard(trial.number)
-        if trial.state is TrialState.FAILED:
+        if not trial.counts:
             self.ranking.discard(trial.number)
         elif len(trial.curve) >= self._scheduler.min_points:
-            self.outlooks[trial.number] = self._outlook(study, trial)
-            place = (trial.number, trial.curve.steps[-1], self._promise(trial.number))
+            self.forecasts[trial.number] = self._forecast(study, trial)
+            place = (trial.number, trial.curve.steps[-1], self._optimistic_loss(trial.number))
             self.ranking.put(*place)
             if trial.state is TrialState.PAUSED:
                 self.paused.put(*place)
 
     def passes(self, trial: int) -> bool:
-        return is_promotable(self._promise(trial), self.ranking, self._scheduler.freeze_factor)
+        return is_promotable(
+            self._optimistic_loss(trial), self.ranking, self._scheduler.freeze_factor
+        )
 
     def standing(self, study: StudyView, trial: int) -> str:
         direction, size = study.directions[self._scheduler.objective_index], len(self.ranking)
         kept = quota(size, self._scheduler.freeze_factor)
-        promise, bar = self._promise(trial), self.ranking[kept - 1].value
+        promise, bar = self._optimistic_loss(trial), self.ranking[kept - 1].value
         place = ordinal(self.ranking.ahead_of(trial) + 1)
-        what = "optimistic asymptote" if self.outlooks[trial].trusted else "last value"
+        what = "optimistic asymptote" if self.forecasts[trial].trusted else "last value"
         return (
             f"{at_step(study.unit, study.trials[trial].curve.steps[-1])}its {what} of "
             f"{show(as_loss(promise, direction))} ranked {place} of {size}, and the best {kept} "
             f"may train ({show(as_loss(bar, direction))} or better)."
         )
 
-    def _promise(self, trial: int) -> float:
-        outlook = self.outlooks[trial]
-        return outlook.loss - self._scheduler.kappa * outlook.sigma
+    def _optimistic_loss(self, trial: int) -> float:
+        forecast = self.forecasts[trial]
+        return forecast.loss - self._scheduler.kappa * forecast.sigma
 
-    def _outlook(self, study: StudyView, trial: TrialView) -> _Outlook:
+    def _forecast(self, study: StudyView, trial: TrialView) -> _Forecast:
         index, curve = self._scheduler.objective_index, trial.curve
-        losses = [as_loss(values[index], study.directions[index]) for values in curve.values]
-        points = [(step, loss) for step, loss in zip(curve.steps, losses, strict=True) if step]
+        size = min(len(curve), _MOST_POINTS)
+        places = [place * (len(curve) - 1) // (size - 1) for place in range(size)]
+        losses = [as_loss(curve.values[place][index], study.directions[index]) for place in places]
+        steps = (curve.steps[place] for place in places)
+        points = [(step, loss) for step, loss in zip(steps, losses, strict=True) if step]
         checksum = crc32_ieee(repr(points).encode())
-        for known in (self.outlooks.get(trial.number), _stored_outlook(trial.memo)):
+        for known in (self.forecasts.get(trial.number), _stored_forecast(trial.memo)):
             if known and known.checksum == checksum:
                 return known
         if (fit := fit_pow3(points)) and fit.trusted:
-            return _Outlook(checksum, fit.c, fit.sigma, trusted=True)
-        return _Outlook(checksum, losses[-1], 0.0, trusted=False)
+            return _Forecast(checksum, fit.c, fit.sigma, trusted=True)
+        return _Forecast(checksum, losses[-1], 0.0, trusted=False)
 
 
-def _stored_outlook(memo: SchedulerState | None) -> _Outlook | None:
+def _stored_forecast(memo: SchedulerState | None) -> _Forecast | None:
     if memo and (memo.kind, memo.version) == (FREEZE_THAW_BLOB_KIND, FREEZE_THAW_BLOB_VERSION):
-        return _Outlook(**memo.data)
+        return _Forecast(**memo.data)
     return None

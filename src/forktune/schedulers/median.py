@@ -6,11 +6,12 @@ from forktune.core import checks
 from forktune.core.decisions import Continue, Decision, Prune
 from forktune.core.ranking import as_loss, rank_key
 from forktune.core.records import TrialView
+from forktune.core.settings import Settings
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import at_step, count, show
 from forktune.schedulers.base import BuiltInScheduler
-from forktune.schedulers.dispersion import Dispersion, Sample
+from forktune.schedulers.dispersion import Dispersion, SortedLosses
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ class MedianPruner(BuiltInScheduler):
             name = checks.one_of("dispersion", self.dispersion, ["std", "mad", "iqr"])
             self._set(dispersion=Dispersion(name))
 
+    def cautions(self, settings: Settings) -> list[str]:
+        return self._caution_if_too_late(
+            settings, self.warmup, f"it waits for warmup={self.warmup}"
+        )
+
     def judges(self, study: StudyView, trial: TrialView, step: int) -> bool:
         progress = step if study.settings.ordered else len(trial.curve)
         return progress >= self.warmup and len(self._peers(study, step)) >= self.min_trials
@@ -83,31 +89,38 @@ class MedianPruner(BuiltInScheduler):
             f"{eased if self.dispersion else ''}."
         )
 
-    def _peers(self, study: StudyView, step: int) -> Sample:
+    def _peers(self, study: StudyView, step: int) -> SortedLosses:
         index = self.objective_index
         return study.index((_Completed, index), lambda: _Completed(index)).at(study, step)
 
 
 class _Completed:
-    """A step's sample takes in the trials that have completed since it was last wanted."""
+    """An index of the complete trials that count. A step's losses are gathered when asked for."""
 
     def __init__(self, objective_index: int) -> None:
         self._objective_index = objective_index
         self._trials: list[TrialView] = []
-        self._known: set[int] = set()
+        # Each member's last step, which moves if it trains on to a raised horizon.
+        self._members: dict[int, int | None] = {}
         self._steps: set[int] = set()
-        self._samples: dict[int, tuple[Sample, int]] = {}
+        # By step: the losses, and how many of `_trials` they hold.
+        self._samples: dict[int, tuple[SortedLosses, int]] = {}
 
     def update(self, study: StudyView, trial: TrialView) -> None:
-        if trial.state is TrialState.COMPLETE and trial.number not in self._known:
-            self._known.add(trial.number)
+        number, belongs = trial.number, trial.state is TrialState.COMPLETE and trial.counts
+        if number in self._members and not (belongs and self._members[number] == trial.last_step):
+            del self._members[number]
+            self._trials = [other for other in self._trials if other.number != number]
+            self._samples.clear()
+        if belongs and number not in self._members:
+            self._members[number] = trial.last_step
             self._trials.append(trial)
             self._steps.update(trial.curve.steps)
 
-    def at(self, study: StudyView, step: int) -> Sample:
+    def at(self, study: StudyView, step: int) -> SortedLosses:
         if step not in self._steps:
-            return Sample()
-        sample, taken = self._samples.get(step) or (Sample(), 0)
+            return SortedLosses()
+        sample, taken = self._samples.get(step) or (SortedLosses(), 0)
         direction = study.directions[self._objective_index]
         for trial in self._trials[taken:]:
             if values := trial.curve.at(step):

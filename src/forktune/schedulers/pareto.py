@@ -5,12 +5,11 @@ Deb et al., "A Fast and Elitist Multiobjective Genetic Algorithm: NSGA-II", 2002
 
 import math
 from bisect import bisect_left
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+from forktune.numerics.arrays import Array, default_float_errors
 
 # Leaves room to subtract any two values.
 _LARGEST = np.finfo(float).max / 4
@@ -41,7 +40,7 @@ class ParetoOrder:
             self._fronts, self._pending = [], list(self._losses)
 
     def ahead_of(self, trial: int) -> int:
-        """How many trials are on a better front, or on its own and less crowded."""
+        """Return how many trials are on a better front, or on its own and less crowded."""
         if trial not in self._losses:
             return len(self._losses)
         self._settle()
@@ -57,7 +56,7 @@ class ParetoOrder:
         self._marked[trial] = marked
 
     def best_marked(self) -> int | None:
-        """The first in order among the marked; of equals, the oldest."""
+        """Return the best marked trial, and of equals the oldest."""
         self._settle()
         if not self._fronts:
             return None
@@ -76,13 +75,13 @@ class ParetoOrder:
         self._pending = []
 
     def _depth(self, point: Array) -> int:
-        """The first front on which nothing dominates `point`."""
+        """Return the first front on which nothing dominates `point`."""
         return bisect_left(
             self._fronts, True, key=lambda front: not _dominates(front.losses, point).any()
         )
 
     def _insert(self, arriving: _Front) -> None:
-        """Those that the arrivals dominate drop one front, where they are the arrivals."""
+        """Add points to their front, and push those that they dominate down front by front."""
         for depth in range(self._depth(arriving.losses[0]), len(self._fronts)):
             trials, losses = self._fronts[depth]
             beaten = _dominates(arriving.losses[:, None], losses).any(axis=0)
@@ -108,8 +107,9 @@ def _dominates(first: Array, second: Array) -> Array:
     return np.asarray(no_worse & better)
 
 
+@default_float_errors()
 def _crowding_distances(losses: Array) -> Array:
-    """The gap between a point's neighbours, summed over objectives. Equal points share one."""
+    """Return the gap between each point's neighbours, summed over the objectives."""
     distances = np.zeros(len(losses))
     for column in np.clip(losses, -_LARGEST, _LARGEST).T:
         values, place = np.unique(column, return_inverse=True)

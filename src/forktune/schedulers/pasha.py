@@ -1,6 +1,8 @@
 """Progressive asynchronous successive halving."""
 
 import math
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations, pairwise
@@ -10,7 +12,7 @@ from forktune.core.records import TrialView
 from forktune.core.view import StudyView
 from forktune.core.wording import show
 from forktune.numerics.ladder import RungLadder
-from forktune.schedulers.dispersion import Sample
+from forktune.schedulers.dispersion import SortedLosses
 from forktune.schedulers.promotion import PromotionAsha
 from forktune.schedulers.rung import Rung
 
@@ -44,7 +46,7 @@ class Pasha(PromotionAsha):
     """
 
     stored_name = "Pasha"
-    revision = 1
+    revision = 2
 
     def _obstacle(self, study: StudyView, level: int, rung: Rung) -> str | None:
         if obstacle := super()._obstacle(study, level, rung):
@@ -55,7 +57,7 @@ class Pasha(PromotionAsha):
         best = (rung.ranking[place].trial for place in range(min(len(rung), _TRIALS_COMPARED)))
         trials = [study.trials[number] for number in best]
         curves = [self._losses(study, trial, rung.points[trial.number].step) for trial in trials]
-        noise = Sample()
+        noise = SortedLosses()
         for first, second in combinations(curves, 2):
             for gap in _gap_if_recrossed(first, second):
                 noise.add(gap)
@@ -82,20 +84,34 @@ class Pasha(PromotionAsha):
 
 
 class _TopRung:
-    """The rung after the highest that a trial was promoted from, read off how far trials got."""
+    """An index of the rung after the highest from which a trial that counts was promoted."""
 
     def __init__(self, ladder: RungLadder) -> None:
-        self._ladder = ladder
-        self.level = ladder.min_resource * ladder.reduction_factor**_FIRST_TOP_RUNG
+        self._factor = ladder.reduction_factor
+        self._first = ladder.min_resource * self._factor**_FIRST_TOP_RUNG
+        self._level_of: dict[int, int] = {}
+        self._trials_by_level: Counter[int] = Counter()
+
+    @property
+    def level(self) -> int:
+        return max(+self._trials_by_level, default=self._first)
 
     def update(self, study: StudyView, trial: TrialView) -> None:
+        if trial.number in self._level_of:
+            self._trials_by_level[self._level_of.pop(trial.number)] -= 1
+        if not trial.counts:
+            return
         # It has left the rungs up to its last report but one, unless that was only to finish.
-        steps = trial.curve.steps
+        steps, level = trial.curve.steps, self._first
         judged = (
-            len(steps) if trial.finishing_from is None else steps.index(trial.finishing_from) + 1
+            len(steps)
+            if trial.finishing_from is None
+            else bisect_right(steps, trial.finishing_from)
         )
-        while judged > 1 and self.level <= steps[judged - 2]:
-            self.level *= self._ladder.reduction_factor
+        while judged > 1 and level <= steps[judged - 2]:
+            level *= self._factor
+        self._level_of[trial.number] = level
+        self._trials_by_level[level] += 1
 
 
 def _loss_from(curve: dict[int, float], level: int) -> float:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 
 from forktune.core import checks
 from forktune.core.capabilities import Capabilities
 from forktune.core.decisions import Command, Continue, Decision, Pause, Prune, Reprieve
-from forktune.core.ranking import rank_key
+from forktune.core.ranking import Direction, rank_key
 from forktune.core.records import TrialView
 from forktune.core.results import FrozenTrial
 from forktune.core.sampler import Sampler
@@ -19,6 +20,7 @@ from forktune.core.settings import Limits, SchedulerState, Settings
 from forktune.core.view import StudyView
 from forktune.core.wording import at_step, count, show
 from forktune.schedulers.base import BuiltInScheduler
+from forktune.schedulers.running_summary import running_summary
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,9 @@ class Patient(BuiltInScheduler):
     def on_report(
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
     ) -> Decision:
-        return self._temper(study, trial, step, self.inner.on_report(study, trial, step, values))
+        return self._delay_prune(
+            study, trial, step, self.inner.on_report(study, trial, step, values)
+        )
 
     def on_population_report(
         self, study: StudyView, reports: Sequence[PopulationReport]
@@ -74,12 +78,14 @@ class Patient(BuiltInScheduler):
         return [
             PopulationDecision(
                 each.trial,
-                self._temper(study, study.trials[each.trial], steps[each.trial], each.decision),
+                self._delay_prune(
+                    study, study.trials[each.trial], steps[each.trial], each.decision
+                ),
             )
             for each in self.inner.on_population_report(study, reports)
         ]
 
-    def _temper(
+    def _delay_prune(
         self, study: StudyView, trial: TrialView, step: int, decision: Decision
     ) -> Decision:
         verdict = None
@@ -89,31 +95,28 @@ class Patient(BuiltInScheduler):
             if trial.delayed_verdict and not self.inner.judges(study, trial, step):
                 verdict = trial.delayed_verdict
         elif isinstance(decision, Pause) and decision.else_prune and not trial.resumable:
-            if self._stagnation(study, trial, step):
+            if self._stagnation(study, trial):
                 return decision
             verdict = decision.reason
         if verdict is None:
             return decision
-        if stagnation := self._stagnation(study, trial, step):
+        if stagnation := self._stagnation(study, trial):
             return Prune(f"{at_step(study.unit, step)}{stagnation}. {verdict}")
         return Reprieve(verdict)
 
-    def _stagnation(self, study: StudyView, trial: TrialView, step: int) -> str | None:
-        """In what way the trial has stopped improving, if it has."""
+    def _stagnation(self, study: StudyView, trial: TrialView) -> str | None:
+        """Describe how the trial has stopped improving, or return None if it has not."""
         if not self.patience:
             return "patience is 0"
-        curve = trial.curve
-        reports = curve.values if study.settings.ordered else map(curve.at, trial.arrivals)
-        history = [values[self.objective_index] for values in reports if values]
-        if len(history) <= self.patience:
+        if len(trial.curve) <= self.patience:
             return None
-        direction = study.directions[self.objective_index]
-        before, lately = (
-            min(part, key=lambda value: rank_key(value, direction))
-            for part in (history[: -self.patience], history[-self.patience :])
-        )
+        index, direction = self.objective_index, study.directions[self.objective_index]
+        bests = running_summary(
+            study, trial, (_BestSoFar, index), lambda: _BestSoFar(index, direction)
+        ).values
+        before = bests[-self.patience - 1]
         is_nan, loss = rank_key(before, direction)
-        if rank_key(lately, direction) < (is_nan, loss - self.min_delta):
+        if rank_key(bests[-1], direction) < (is_nan, loss - self.min_delta):
             return None
         margin = f" by more than {show(self.min_delta)}" if self.min_delta else ""
         return f"it had not improved on {show(before)}{margin} for {count(self.patience, 'report')}"
@@ -123,7 +126,11 @@ class Patient(BuiltInScheduler):
         self.inner.check(settings)
 
     def cautions(self, settings: Settings) -> Iterable[str]:
-        return self.inner.cautions(settings)
+        # Only prunes are held back, so one that also pauses or forks still acts.
+        only_prunes = not self.pauses and self.forks is False
+        cause = f"it holds prunes back for patience={self.patience}"
+        own = self._caution_if_too_late(settings, self.patience + 1, cause) if only_prunes else []
+        return [*self.inner.cautions(settings)] or own
 
     def before_report(
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
@@ -170,3 +177,15 @@ class Patient(BuiltInScheduler):
 
     def restore_state(self, state: SchedulerState) -> None:
         self.inner.restore_state(state)
+
+
+class _BestSoFar:
+    """A trial's best value after each of its reports."""
+
+    def __init__(self, objective_index: int, direction: Direction) -> None:
+        self._objective_index = objective_index
+        self._key = partial(rank_key, direction=direction)
+        self.values: list[float] = []
+
+    def add(self, step: int, values: tuple[float, ...]) -> None:
+        self.values.append(min([*self.values[-1:], values[self._objective_index]], key=self._key))

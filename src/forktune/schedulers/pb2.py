@@ -38,7 +38,7 @@ class Pb2(Pbt):
     of the ranks at each boundary, so scale, outliers and NaN do not matter. The child gets the
     parameters with the highest mean plus `kappa` deviations, anywhere in their ranges; children
     that have yet to report lower the deviation near theirs. With fewer than four observations it
-    falls back on `perturb`.
+    falls back on `perturb`, which also changes any choice that has `frozen=False`.
 
     Parker-Holder et al., "Provably Efficient Online Hyperparameter Optimization with
     Population-Based Bandits", 2020.
@@ -73,7 +73,8 @@ class Pb2(Pbt):
         from forktune.numerics.gp import GaussianProcess
 
         donor = study.trials[exploit.donor.trial]
-        spaces, now = self._mutable(donor), exploit.boundary // self.interval
+        mutable, now = self._mutable(donor), exploit.boundary // self.interval
+        spaces = {name: space for name, space in mutable.items() if isinstance(space, Numeric)}
         observations = self._observations(study, spaces, now)
         if not spaces or len(observations) < _FEWEST_OBSERVATIONS:
             return super()._explore(study, exploit, rng)
@@ -102,12 +103,15 @@ class Pb2(Pbt):
         forecast = (
             f"a gain of {mean[best]:.2f} ± {deviation[best]:.2f} from {len(observations)} intervals"
         )
-        return dict(candidates[best]), f"{changes} (the GP expects {forecast})"
+        choices = {name: space for name, space in mutable.items() if name not in spaces}
+        chosen, moves = self._perturbed(donor, choices, rng)
+        words = ", ".join([f"{changes} (the GP expects {forecast})", *moves])
+        return {**candidates[best], **chosen}, words
 
     def _observations(
         self, study: StudyView, spaces: dict[str, Numeric], now: int
     ) -> list[_Observation]:
-        """Latest first. Without a barrier, some trials have already trained the coming interval."""
+        """Return the latest first. Without a barrier, some are from the coming interval."""
         observations: list[_Observation] = []
         for time in range(now + 1, max(now + 1 - _MOST_OBSERVATIONS, 0), -1):
             observations += self._over_interval(study, spaces, time)
@@ -146,7 +150,7 @@ class Pb2(Pbt):
 
 
 def _share_behind(ranking: Ranking, standing: Standing) -> float:
-    """Between 0 and 1, and higher is better. Ties share their middle."""
+    """Return the share of the ranking that is worse, counting ties as half."""
     ahead, tied = ranking.better_than(standing.value), ranking.tied_with(standing.value)
     return 1 - (ahead + tied / 2) / len(ranking)
 
@@ -156,7 +160,7 @@ def _normal_score(share: float) -> float:
 
 
 def _units(params: Mapping[str, Scalar], spaces: dict[str, Numeric]) -> list[float]:
-    """Their places in [0, 1]; nothing, if the trial lacks one of these parameters."""
+    """Return their places in [0, 1], or nothing if the trial lacks one of these parameters."""
     values = [(params.get(name), space) for name, space in spaces.items()]
     units = [space.to_unit(value) for value, space in values if isinstance(value, int | float)]
     return units if len(units) == len(spaces) else []

@@ -14,9 +14,10 @@ from forktune.core.ranking import Ranking, Standing
 from forktune.core.records import TrialView
 from forktune.core.scheduler import PopulationDecision, PopulationReport
 from forktune.core.settings import Settings
-from forktune.core.space import Numeric
+from forktune.core.space import Numeric, Space
+from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.core.wording import at_step, ordinal, show
+from forktune.core.wording import at_step, count, ordinal, show
 from forktune.schedulers.base import BuiltInScheduler
 from forktune.schedulers.perturb import Perturb
 
@@ -47,10 +48,10 @@ class Exploit(NamedTuple):
 class Pbt(BuiltInScheduler):
     """Replaces weak members of a population with mutated copies of strong ones.
 
-    Every `interval` steps is a boundary. Of the n trials that have reported there, the reporter
-    included and failed ones not, a reporter in the worst floor(`bottom_fraction`·n) forks a random
+    Every `interval` steps is a boundary. Of the n trials that have reported there, failed and
+    discarded ones aside, a reporter in the worst floor(`bottom_fraction`·n) forks a random
     one of the best floor(`top_fraction`·n). The child takes the donor's checkpoint at that
-    boundary, and its parameters with the numeric ones changed by `perturb`, except the `frozen`.
+    boundary, and its parameters changed by `perturb`, except the `frozen` ones.
     With the defaults nothing forks until five trials have reached a boundary.
 
     `tie_break="strict"` counts only strictly better members against the reporter; "oldest" orders
@@ -116,6 +117,23 @@ class Pbt(BuiltInScheduler):
         self._require_rising_steps(settings)
         self._require_meetings_at(settings, self.interval, "boundary")
 
+    def cautions(self, settings: Settings) -> list[str]:
+        cause = f"its first boundary is at interval={self.interval}"
+        return self._caution_if_too_late(settings, self.interval, cause)
+
+    def cautions_after(self, study: StudyView, trial: TrialView) -> list[str]:
+        size, fraction = study.plan.trials, min(self.bottom_fraction, self.top_fraction)
+        # A fraction of zero is the documented way to turn forking off.
+        if size is None or not fraction or _quantile(fraction, max(size, len(study.trials))):
+            return []
+        if sum(len(study.by_state[state]) for state in TrialState if state.finished) < size:
+            return []
+        return [
+            f"{type(self).__name__} could never fork: a fraction of {fraction:g} of "
+            f"{count(size, 'trial')} is less than one. Run at least {math.ceil(1 / fraction - 1e-9)} "
+            "trials, or raise bottom_fraction and top_fraction."
+        ]
+
     def on_report(
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
     ) -> Decision:
@@ -163,7 +181,7 @@ class Pbt(BuiltInScheduler):
         return not isinstance(self.restart, Fresh)
 
     def _crossed(self, study: StudyView, trial: TrialView, step: int) -> range:
-        """The boundaries that the report at `step` is the first to reach; none if it is final."""
+        """Return the boundaries that the report at `step` is the first to reach, unless final."""
         if study.is_final(trial, step):
             return range(0)
         first = (trial.step_before(step) // self.interval + 1) * self.interval
@@ -211,26 +229,35 @@ class Pbt(BuiltInScheduler):
         rest = [ranking[place] for place in range(top) if usable(ranking[place])]
         return rest[int(rng.random() * len(rest))] if rest else None
 
-    def _mutable(self, donor: TrialView) -> dict[str, Numeric]:
+    def _mutable(self, donor: TrialView) -> dict[str, Space]:
         return {
             name: space
             for name, space in sorted(donor.spaces.items())
-            if isinstance(space, Numeric) and space.mutable and name not in self.frozen
+            if space.mutable and name not in self.frozen
         }
 
     def _explore(
         self, study: StudyView, exploit: Exploit, rng: Random
     ) -> tuple[dict[str, Scalar], str]:
-        """The mutation, and the same in words."""
+        """Return the mutation, and the same in words."""
         donor = study.trials[exploit.donor.trial]
+        mutation, changes = self._perturbed(donor, self._mutable(donor), rng)
+        return mutation, ", ".join(changes) or "no parameter can change"
+
+    def _perturbed(
+        self, donor: TrialView, spaces: dict[str, Space], rng: Random
+    ) -> tuple[dict[str, Scalar], list[str]]:
         mutation: dict[str, Scalar] = {}
         changes = []
-        for name, space in self._mutable(donor).items():
+        for name, space in spaces.items():
             old = donor.params[name]
-            assert isinstance(old, int | float)
-            mutation[name], operation = self.perturb.apply(old, space, rng)
+            if isinstance(space, Numeric):
+                assert isinstance(old, int | float)
+                mutation[name], operation = self.perturb.apply(old, space, rng)
+            else:
+                mutation[name], operation = self.perturb.apply_to_choice(old, space, rng)
             changes.append(f"{name} {show(old)} -> {show(mutation[name])} ({operation})")
-        return mutation, ", ".join(changes) or "no parameter can change"
+        return mutation, changes
 
     def _may_lead(self, study: StudyView, trial: TrialView, boundary: int) -> bool:
         """Whether the trial can be in the top set once the whole population has reported."""
@@ -248,7 +275,7 @@ class Pbt(BuiltInScheduler):
         return place - sum(other is not None and other < place for other in places) < top
 
     def _planned_size(self, study: StudyView) -> int | None:
-        """The most trials that can report at one boundary. None if there is no bound."""
+        """Return the most trials that can report at one boundary, or None if unbounded."""
         if study.plan.trials is None:
             return None
         roots = max(study.plan.trials, study.roots)

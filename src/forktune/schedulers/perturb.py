@@ -3,9 +3,11 @@
 from dataclasses import KW_ONLY, dataclass
 from random import Random
 from statistics import NormalDist
+from typing import Any
 
 from forktune.core import checks
-from forktune.core.space import Numeric
+from forktune.core.checks import Scalar
+from forktune.core.space import Bool, Categorical, Numeric
 
 DEFAULT_PERTURB_DOWN = 0.8
 DEFAULT_PERTURB_UP = 1.2
@@ -20,6 +22,9 @@ class Perturb:
 
     The result is in range and on the grid, and it moves unless it is at the bound that it heads
     for: a small integer moves by one step, and zero by the factor's share of the range.
+
+    A choice with `frozen=False` among numbers moves to the next smaller or larger one. Any other
+    is drawn afresh with chance `resample`, or 1/2 if that is more.
     """
 
     down: float = DEFAULT_PERTURB_DOWN
@@ -39,7 +44,7 @@ class Perturb:
             raise checks.refuse("resample", "a chance between 0 and 1", self.resample)
 
     def apply(self, value: float, space: Numeric, rng: Random) -> tuple[float, str]:
-        """The new value, and the operation in words."""
+        """Return the new value, and the operation in words."""
         # Only `random()` is promised to give the same numbers in every version of Python.
         if self.resample and rng.random() < self.resample:
             return space.from_unit(rng.random()), "resampled"
@@ -59,6 +64,20 @@ class Perturb:
         if moved == value and heading:
             moved = space.neighbour(value, upward=heading > 0)
         return moved, operation
+
+    def apply_to_choice(
+        self, value: Scalar, space: Categorical | Bool, rng: Random
+    ) -> tuple[Scalar, str]:
+        """Return the new choice, and the operation in words."""
+        options: Any = space.options
+        is_ordered = all(type(each) in (int, float) for each in (value, *options))
+        if rng.random() < (self.resample if is_ordered else max(self.resample, 0.5)):
+            return space.from_unit(rng.random()), "resampled"
+        if not is_ordered:
+            return value, "kept"
+        if rng.random() < 0.5:
+            return max((each for each in options if each < value), default=value), "next smaller"
+        return min((each for each in options if each > value), default=value), "next larger"
 
 
 def _shifted(space: Numeric, value: float, share: float) -> float:

@@ -42,7 +42,7 @@ class Pow3Fit:
 
 
 def fit_pow3(points: Iterable[tuple[float, float]]) -> Pow3Fit | None:
-    """The least-squares fit to points (t, y), with t ≥ 1.
+    """Return the least-squares fit to points (t, y), with t ≥ 1.
 
     None with fewer than three distinct t, or with a y that is not finite.
 
@@ -51,6 +51,8 @@ def fit_pow3(points: Iterable[tuple[float, float]]) -> Pow3Fit | None:
     (0.9, 1.0, True)
     """
     import numpy as np
+
+    from forktune.numerics.arrays import default_float_errors
 
     pairs = sorted((checks.finite("t", t, minimum=1), checks.real("y", y)) for t, y in points)
     if len({t for t, _ in pairs}) < _PARAMETERS or not all(math.isfinite(y) for _, y in pairs):
@@ -62,20 +64,21 @@ def fit_pow3(points: Iterable[tuple[float, float]]) -> Pow3Fit | None:
     # Scaled to about 1, so that neither 1e300 nor a million steps overflows.
     times, values = np.array(pairs).T
     scale = float(np.abs(values).max())
-    c, a, alpha, unexplained, squares = _least_squares(np.log(times / first_t), values / scale)
+    with default_float_errors():
+        c, a, alpha, unexplained, squares = _least_squares(np.log(times / first_t), values / scale)
     freedom = len(pairs) - _PARAMETERS
     # The tail of the F distribution with 2 and `freedom` degrees has this closed form.
     significant = freedom > 0 and unexplained ** (freedom / 2) < _SIGNIFICANCE
     remaining, gained = abs(a) * (last_t / first_t) ** -alpha, abs(last_y / scale - first_y / scale)
     trusted = significant and alpha >= MIN_ALPHA and remaining <= REMAINING_FACTOR * gained
     sigma = math.sqrt(squares / max(freedom, 1)) * scale
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         amplitude = float(a * scale * np.float64(first_t) ** alpha)
     return Pow3Fit(c * scale, amplitude, alpha, sigma, trusted and math.isfinite(c * scale))
 
 
 def _least_squares(log_times: Any, values: Any) -> tuple[float, float, float, float, float]:
-    """c, a, alpha, the share of the variance left unexplained, and the sum of squared residuals.
+    """Return c, a, alpha, the unexplained share of variance, and the sum of squared residuals.
 
     For a fixed alpha the fit is linear, so only alpha is searched for.
     """

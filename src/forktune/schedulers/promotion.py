@@ -60,7 +60,7 @@ class PromotionAsha(RungScheduler):
         return self.judges(study, trial, step)
 
     def _obstacle(self, study: StudyView, level: int, rung: Rung) -> str | None:
-        """Why not even the best may leave this rung yet."""
+        """Return the reason that promotions from this rung are held back, or None."""
         if len(rung) < self.reduction_factor:
             return (
                 f"its rung holds {len(rung)} of the {self.reduction_factor} needed to promote one"

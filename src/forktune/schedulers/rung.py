@@ -9,7 +9,7 @@ from forktune.numerics.ladder import is_promotable, quota
 
 
 class Rung:
-    """Ranked by one objective."""
+    """The trials that reached one step, ranked by one objective."""
 
     def __init__(
         self, directions: tuple[Direction, ...], objective_index: int, reduction_factor: int
@@ -47,19 +47,19 @@ class Rung:
         return self.ranking.ahead_of(trial)
 
     def tied_with(self, trial: int) -> int:
-        """How many share its place, itself included."""
+        """Return how many trials share its place, itself included."""
         return self.ranking.tied_with(self.points[trial].values[self._objective_index])
 
     def first_paused(self) -> int | None:
         return self._paused[0].trial if self._paused else None
 
     def best_paused(self) -> int | None:
-        """The best paused trial, if it passes."""
+        """Return the best paused trial if it may be promoted, or None."""
         best = self.first_paused()
         return best if best is not None and self.passes(best) else None
 
     def standing(self, trial: int) -> str:
-        """For example: 0.912 ranked 7th of 9, and the best 3 continue (0.948 or better)."""
+        """Describe its rank: "0.912 ranked 7th of 9, and the best 3 continue (0.948 or better)"."""
         value = self.points[trial].values[self._objective_index]
         bar = self.ranking[quota(len(self), self._factor) - 1].value
         place = f"{show(value)} ranked {ordinal(self.ranking.ahead_of(trial) + 1)} of {len(self)}"
@@ -76,7 +76,7 @@ class Rung:
 
 
 class ParetoRung(Rung):
-    """Ranked by every objective: by Pareto front, then by crowding."""
+    """A rung ranked by every objective: by Pareto front, then by crowding."""
 
     def __init__(
         self, directions: tuple[Direction, ...], objective_index: int, reduction_factor: int

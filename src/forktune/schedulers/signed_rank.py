@@ -5,10 +5,12 @@ takes too long for a decision inside the study's lock: see benchmarks/scheduler_
 """
 
 import math
+from bisect import bisect_left, bisect_right, insort
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate, groupby
+from itertools import accumulate
 
 from forktune.core import checks
 from forktune.core.errors import InvalidArgumentError
@@ -34,6 +36,54 @@ class WilcoxonReport:
     exact: bool
 
 
+class SignedRanks:
+    """The test's statistic, kept up to date as differences arrive one at a time.
+
+    The rank sum of the positive differences equals the number of pairs of differences whose sum is
+    positive, where a zero sum counts half (Tukey's Walsh averages). So no rank needs recomputing.
+    """
+
+    def __init__(self) -> None:
+        self._given = 0
+        # Those that are not zero, in order.
+        self._differences: list[float] = []
+        self._count_by_size: Counter[float] = Counter()
+        # Ranks are doubled, so that those shared by ties are whole too.
+        self._positive = 0
+        # The sum of t³ - t over each group of t tied sizes.
+        self._tie_term = 0
+
+    def add(self, difference: float) -> None:
+        self._given += 1
+        if not difference:
+            return
+        ordered = self._differences
+        insort(ordered, difference)
+        below, through = bisect_left(ordered, -difference), bisect_right(ordered, -difference)
+        self._positive += 2 * len(ordered) - below - through
+        tied = self._count_by_size[abs(difference)]
+        self._count_by_size[abs(difference)] += 1
+        self._tie_term += 3 * tied * (tied + 1)
+
+    def report(self) -> WilcoxonReport:
+        pairs, positive = len(self._differences), self._positive
+        total = pairs * (pairs + 1)
+        distinct = len(self._count_by_size) == self._given
+        exact = not pairs or self._given <= (_EXACT_UP_TO if distinct else _EXACT_WITH_TIES_UP_TO)
+        if exact:
+            p_value = _ways_to_reach(self._ranks())[positive] / 2**pairs
+        else:
+            deviation = math.sqrt((2 * total * (2 * pairs + 1) - self._tie_term) // 3) / 2
+            p_value = math.erfc((positive - total / 2) / deviation / math.sqrt(2)) / 2
+        return WilcoxonReport(pairs, positive / 2, (total - positive) / 2, p_value, exact)
+
+    def _ranks(self) -> tuple[int, ...]:
+        ranks: list[int] = []
+        for _, tied in sorted(self._count_by_size.items()):
+            ranks += [2 * len(ranks) + tied + 1] * tied
+        return tuple(ranks)
+
+
 def wilcoxon_signed_rank(differences: Iterable[float]) -> WilcoxonReport:
     """Test whether the differences lean positive. Zeros are dropped, and ties share their rank.
 
@@ -43,23 +93,10 @@ def wilcoxon_signed_rank(differences: Iterable[float]) -> WilcoxonReport:
     given = [checks.real("Each difference", difference) for difference in differences]
     if any(map(math.isnan, given)):
         raise InvalidArgumentError("A difference is NaN. Leave such pairs out.")
-    # Ranks are doubled, so that those shared by ties are whole too.
-    ranks: list[int] = []
-    positive = 0
-    for _, tied in groupby(sorted(filter(None, given), key=abs), key=abs):
-        signs = [difference > 0 for difference in tied]
-        rank = 2 * len(ranks) + len(signs) + 1
-        ranks += [rank] * len(signs)
-        positive += rank * sum(signs)
-    distinct = len(set(ranks)) == len(given)
-    exact = not ranks or len(given) <= (_EXACT_UP_TO if distinct else _EXACT_WITH_TIES_UP_TO)
-    total = sum(ranks)
-    if exact:
-        p_value = _ways_to_reach(tuple(ranks))[positive] / 2 ** len(ranks)
-    else:
-        deviation = math.sqrt(sum(rank * rank for rank in ranks)) / 2
-        p_value = math.erfc((positive - total / 2) / deviation / math.sqrt(2)) / 2
-    return WilcoxonReport(len(ranks), positive / 2, (total - positive) / 2, p_value, exact)
+    test = SignedRanks()
+    for difference in sorted(given):
+        test.add(difference)
+    return test.report()
 
 
 def wilcoxon_worse(
@@ -70,31 +107,26 @@ def wilcoxon_worse(
     direction: Direction = "minimize",
 ) -> bool:
     """Whether `candidate` is worse, with p ≤ `alpha` on at least `min_pairs` pairs that differ."""
-    report = compare(candidate, incumbent, direction)
-    return report.pairs >= min_pairs and report.p_value <= alpha
-
-
-def compare(
-    candidate: Sequence[float], incumbent: Sequence[float], direction: Direction
-) -> WilcoxonReport:
-    """The test of `candidate` being worse. Against a number, NaN loses by the widest gap."""
     if len(candidate) != len(incumbent):
         raise InvalidArgumentError(
             f"The values must be paired, but there are {len(candidate)} and {len(incumbent)}."
         )
-    differences = []
-    for one, other in zip(candidate, incumbent, strict=True):
-        ours, theirs = rank_key(one, direction), rank_key(other, direction)
-        if ours[0] != theirs[0]:
-            differences.append(math.inf if ours[0] else -math.inf)
-        elif ours != theirs:
-            differences.append(ours[1] - theirs[1])
-    return wilcoxon_signed_rank(differences)
+    pairs = zip(candidate, incumbent, strict=True)
+    report = wilcoxon_signed_rank(worse_by(one, other, direction) for one, other in pairs)
+    return report.pairs >= min_pairs and report.p_value <= alpha
+
+
+def worse_by(value: float, other: float, direction: Direction) -> float:
+    """Return how much worse `value` is than `other`. NaN loses to a number by an infinite gap."""
+    (is_nan, loss), (other_is_nan, other_loss) = (rank_key(v, direction) for v in (value, other))
+    if is_nan != other_is_nan:
+        return math.inf if is_nan else -math.inf
+    return 0.0 if loss == other_loss else loss - other_loss
 
 
 @lru_cache(maxsize=256)
 def _ways_to_reach(ranks: tuple[int, ...]) -> list[int]:
-    """For each sum, how many subsets of `ranks` add up to at least it."""
+    """Return, for each sum, how many subsets of `ranks` add up to at least it."""
     ways = [1]
     for rank in ranks:
         padding = [0] * rank

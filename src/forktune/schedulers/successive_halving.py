@@ -1,4 +1,4 @@
-"""The core of the successive-halving schedulers: every trial's place on a ladder."""
+"""The base of the successive-halving schedulers, and their index of trials by rung."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from forktune.schedulers.rung import ParetoRung, Rung
 
 
 class Rungs:
-    """Each trial that has not failed is on every rung that it has reached, in its own bracket."""
+    """An index that holds each trial that counts on every rung it has reached, by bracket."""
 
     def __init__(
         self, new_rung: Callable[[], Rung], ladder_of: Callable[[StudyView, int], RungLadder]
@@ -38,7 +38,7 @@ class Rungs:
         levels = ladder.between(trial.start_step, trial.curve.steps[-1])
         for level in levels:
             rung, point = self.brackets[ladder.min_resource][level], trial.curve.first_from(level)
-            if point is None or trial.state is TrialState.FAILED:
+            if point is None or not trial.counts:
                 rung.discard(trial.number)
             else:
                 paused = trial.state is TrialState.PAUSED and level == levels[-1]
@@ -75,6 +75,10 @@ class RungScheduler(BuiltInScheduler):
         self._require_rising_steps(settings)
         self._require_meetings_at(settings, self.min_resource, "rung")
 
+    def cautions(self, settings: Settings) -> list[str]:
+        cause = f"its first rung is at min_resource={self.min_resource}"
+        return self._caution_if_too_late(settings, self.min_resource, cause)
+
     def judges(self, study: StudyView, trial: TrialView, step: int) -> bool:
         return bool(self._crossed(study, trial, step))
 
@@ -82,7 +86,7 @@ class RungScheduler(BuiltInScheduler):
         return next(level for level in self._ladder_of(study, trial.number) if level > after)
 
     def rung_table(self, study: StudyView) -> RungTable:
-        """The values at each rung, over all brackets."""
+        """Return the values at each rung, over all brackets."""
         values: dict[int, list[float]] = defaultdict(list)
         for bracket in self._rungs(study).brackets.values():
             for level, rung in bracket.items():
@@ -102,7 +106,7 @@ class RungScheduler(BuiltInScheduler):
         return self.ladder
 
     def _crossed(self, study: StudyView, trial: TrialView, step: int) -> list[int]:
-        """The rungs that the report at `step` is the first to reach."""
+        """Return the rungs that the report at `step` is the first to reach."""
         return self._ladder_of(study, trial.number).between(trial.step_before(step), step)
 
     def _rungs(self, study: StudyView) -> Rungs:

@@ -1,20 +1,27 @@
 """Pruning by a paired statistical test."""
 
+import math
 from dataclasses import dataclass
 
 from forktune.core import checks
+from forktune.core.curve import Curve
 from forktune.core.decisions import Continue, Decision, Prune
-from forktune.core.ranking import rank_key
+from forktune.core.ranking import Direction, rank_key
 from forktune.core.records import TrialView
+from forktune.core.settings import Settings
+from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.core.wording import at_step
+from forktune.core.wording import at_step, count
 from forktune.schedulers.base import BuiltInScheduler
+from forktune.schedulers.running_summary import running_summary
 from forktune.schedulers.signed_rank import (
     DEFAULT_ALPHA,
     DEFAULT_MIN_PAIRS,
-    compare,
-    wilcoxon_worse,
+    SignedRanks,
+    worse_by,
 )
+
+_TRIALS_TO_KNOW_LENGTH = 5
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,28 @@ class WilcoxonPruner(BuiltInScheduler):
         if self.alpha >= 1:
             raise checks.refuse("alpha", "between 0 and 1", self.alpha)
 
+    def cautions(self, settings: Settings) -> list[str]:
+        return [] if settings.horizon is None else self._caution_if_short(settings.horizon)
+
+    def cautions_after(self, study: StudyView, trial: TrialView) -> list[str]:
+        """Warn of what `cautions` could not know: how often the objective reports."""
+        complete = study.by_state[TrialState.COMPLETE]
+        if len(complete) != _TRIALS_TO_KNOW_LENGTH or self.cautions(study.settings):
+            return []
+        return self._caution_if_short(max(len(each.curve) for each in complete.values()))
+
+    def _caution_if_short(self, reports: int) -> list[str]:
+        needed = max(self.min_pairs, math.ceil(-math.log2(self.alpha)))
+        if needed < reports:
+            return []
+        most = reports - 1
+        fix = f"min_pairs={most}, alpha={2.0**-most!r}" if most >= 3 else None
+        return [
+            f"WilcoxonPruner can never save work here: it needs {count(needed, 'pair')} before a "
+            f"trial's last report, and a trial has {count(reports, 'report')}. Report more folds "
+            f"or instances, or use {f'WilcoxonPruner({fix}) or ' if fix else ''}MedianPruner."
+        ]
+
     def on_report(
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
     ) -> Decision:
@@ -61,15 +90,27 @@ class WilcoxonPruner(BuiltInScheduler):
             (study.trials[number] for number in study.leaders),
             key=lambda leader: rank_key((study.score(leader) or ())[index], direction),
         )
-        ours, theirs = [], []
-        for own_step, own in zip(trial.curve.steps, trial.curve.values, strict=True):
-            if other := incumbent.curve.at(own_step):
-                ours.append(own[index])
-                theirs.append(other[index])
-        if not wilcoxon_worse(ours, theirs, self.alpha, self.min_pairs, direction):
+        version = (incumbent.number, len(incumbent.curve), incumbent.curve.rewrites)
+        report = running_summary(
+            study, trial, self, lambda: _Comparison(incumbent.curve, index, direction), version
+        ).test.report()
+        if report.pairs < self.min_pairs or report.p_value > self.alpha:
             return Continue()
-        report = compare(ours, theirs, direction)
         return Prune(
             f"{at_step(study.unit, step)}it was worse than the best trial, {incumbent.number}, "
             f"over {report.pairs} pairs: p = {report.p_value:.4g}, with alpha = {self.alpha:g}."
         )
+
+
+class _Comparison:
+    """The test of one trial against the incumbent, over the steps that both have reported."""
+
+    def __init__(self, incumbent: Curve, objective_index: int, direction: Direction) -> None:
+        self._incumbent = incumbent
+        self._index = objective_index
+        self._direction: Direction = direction
+        self.test = SignedRanks()
+
+    def add(self, step: int, values: tuple[float, ...]) -> None:
+        if other := self._incumbent.at(step):
+            self.test.add(worse_by(values[self._index], other[self._index], self._direction))

@@ -12,7 +12,7 @@ from forktune.study import Study
 
 
 def expect(condition: object, failure: str) -> None:
-    """As `assert`, which `python -O` would skip."""
+    """Raise `AssertionError` unless `condition` holds. Unlike `assert`, it survives `python -O`."""
     if not condition:
         raise AssertionError(failure)
 
@@ -32,7 +32,7 @@ def errors_fail() -> Iterator[None]:
 
 @contextmanager
 def reopener(make_settings: Callable[[], dict[str, Any]]) -> Iterator[Callable[[], Study]]:
-    """Gives a function that opens one stored study again, with new objects each time."""
+    """Yield a function that opens one stored study again, with new objects each time."""
     opened: list[Study] = []
     with tempfile.TemporaryDirectory() as folder:
 

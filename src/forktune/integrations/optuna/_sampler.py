@@ -145,5 +145,5 @@ def _generators(borrowed: samplers.BaseSampler) -> Iterator[LazyRandomState]:
 
 def _own_seed(generator: LazyRandomState) -> int:
     """Return a number that stands for the sampler's `seed=`, or 0 if it was given none."""
-    unseeded = generator._rng is None  # noqa: SLF001 (Optuna has no public way to ask.)
+    unseeded = generator._rng is None
     return 0 if unseeded else int(copy.deepcopy(generator.rng).randint(2**31))

@@ -9,7 +9,7 @@ _MOST_PARENTS_TRIED = 16
 
 
 def find_conditions(rows: Array, discrete: Array) -> tuple[Condition, ...]:
-    """For each parameter that some trials lack, the earlier discrete one that explains which.
+    """Find, for each parameter that some trials lack, the earlier discrete one that explains it.
 
     One that nothing explains gets no condition, and so is modelled as if it were always asked for.
     """
@@ -30,7 +30,7 @@ def find_conditions(rows: Array, discrete: Array) -> tuple[Condition, ...]:
 def _condition(
     parents: Array, present: Array, child: int, parent: int
 ) -> tuple[int, Condition] | None:
-    """The condition, and how many values it took. Many values would explain anything."""
+    """Return how many values the condition needs, and the condition; None if it needs too many."""
     opening, closing = np.unique(parents[present]), np.unique(parents[~present])
     closing = closing[~np.isnan(closing)]
     if np.isnan(opening).any() or np.isin(closing, opening).any():

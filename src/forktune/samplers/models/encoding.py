@@ -52,7 +52,7 @@ class Encoding:
 
     @cached_property
     def choices(self) -> Array:
-        """How many each column has; 0 for a number."""
+        """The number of choices in each column, or 0 for a numeric one."""
         spaces = self.spaces.values()
         return np.array([0 if isinstance(s, Numeric) else len(s.options) for s in spaces], int)
 
@@ -69,12 +69,12 @@ class Encoding:
         return gaps
 
     def uniform(self, rng: np.random.Generator, count: int) -> Array:
-        """Rows that have yet to be made `legal`."""
+        """Return uniform random rows, which have yet to be made `legal`."""
         places = rng.random((count, len(self)))
         return np.where(self.numeric, places, np.floor(places * self.choices))
 
     def legal(self, rows: Array) -> Array:
-        """Whole rows, moved into range and onto their grids."""
+        """Return the rows moved into range and onto their grids."""
         rows = np.where(self.numeric, np.clip(rows, 0, 1), rows)
         for column, space in self._on_grids:
             rows[:, column] = places_of(space, _nearest_values(space, rows[:, column]))
@@ -83,7 +83,7 @@ class Encoding:
         return rows
 
     def as_asked(self, rows: Array) -> Array:
-        """With NaN for the parameters that an objective would not ask for."""
+        """Return the rows with NaN for the parameters that an objective would not ask for."""
         rows = rows.copy()
         for child, parent, closed in self.conditions:
             shut = np.isnan(rows[:, parent]) | np.isin(rows[:, parent], closed)
@@ -99,7 +99,7 @@ class Encoding:
         }
 
     def bound_to(self, params: Mapping[str, Scalar]) -> Self:
-        """For a trial that already has these values. Those outside their spaces are let go."""
+        """Return an encoding with these values fixed, except those outside their spaces."""
         fixed = {}
         for column, (name, space) in enumerate(self.spaces.items()):
             if name in params:
@@ -122,12 +122,17 @@ class Encoding:
 
 
 def is_modelled(space: Space) -> bool:
-    """False for integers that no float can hold."""
+    """Whether a model can use the space: not if its integers are too large for a float."""
     return not isinstance(space, Int) or max(-space.low, space.high) < 1e300
 
 
+def is_number(value: Scalar) -> bool:
+    """Whether a value could be that of a modelled numeric parameter."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
+
+
 def places_of(space: Numeric, values: Array) -> Array:
-    """As `space.to_unit`, with NaN for values that the range has since left behind."""
+    """Return `space.to_unit` of each value, or NaN for one outside the range."""
     inside = np.where((values >= float(space.low)) & (values <= float(space.high)), values, np.nan)
     low, high = space.scaled_ends()
     scaled = np.log(inside) if space.log else inside
@@ -137,7 +142,7 @@ def places_of(space: Numeric, values: Array) -> Array:
 
 
 def choice_key(value: Scalar) -> tuple[type, Scalar]:
-    """True is not 1."""
+    """Return a key under which True differs from 1."""
     return type(value), value
 
 

@@ -43,7 +43,7 @@ class Evidence:
 
     @cached_property
     def best_first(self) -> Array:
-        """Indexes: the furthest on first, then by value or by Pareto front. Failures are last."""
+        """The indexes of the furthest on first, then by value or by Pareto front. Failures last."""
         order = np.lexsort((*self.losses.T[::-1], -self.reached))
         if self.losses.shape[1] == 1:
             return order
@@ -51,24 +51,24 @@ class Evidence:
         while len(order) and len(placed) < _MOST_SORTED:
             level = order[self.reached[order] == self.reached[order[0]]]
             front = level[non_dominated(self.losses[level])]
-            placed.extend(front[_most_alone_first(self.losses[front])])
+            placed.extend(front[_least_crowded_first(self.losses[front])])
             order = order[~np.isin(order, front)]
         return np.concatenate([np.array(placed, int), order])
 
     def at_most(self, count: int) -> Self:
-        """Half the best, and half spread over the others, so that a model's cost is bounded."""
+        """Return at most `count` trials: half the best, and half spread over the others."""
         if len(self) <= count:
             return self
         best, others = np.split(self.best_first, [count // 2])
         return self.take(np.sort(np.concatenate([best, evenly(np.sort(others), count // 2)])))
 
     def points(self, rows: Array) -> Array:
-        """In a space where a whole range, or a change of choice, is a distance of 1."""
+        """Return coordinates in which a whole range, or a change of choice, is a distance of 1."""
         numbers, choices = rows[:, self.encoding.numeric], self.indicators.of(rows)
         return np.hstack([np.where(np.isnan(numbers), 0.5, numbers), choices / math.sqrt(2)])
 
     def penalties(self, rows: Array) -> Array:
-        """To each row as it would be asked: 2 if it was tried, 1 if the nearest trial failed."""
+        """Return 2 for a row that was tried, 1 if its nearest trial failed, and otherwise 0."""
         is_tried = np.array([mark in self._tried for mark in _fingerprints(rows)])
         if not (self.reached == FAILED).any():
             return np.asarray(2 * is_tried)
@@ -100,8 +100,8 @@ def _multipliers(columns: int) -> Array:
     return np.random.default_rng(0).integers(2**62, size=columns)
 
 
-def _most_alone_first(losses: Array) -> Array:
-    """By the box that reaches to each point's next neighbours. The ends of the front lead."""
+def _least_crowded_first(losses: Array) -> Array:
+    """Order a front by the box that reaches to each point's neighbours, the largest first."""
     room = np.zeros(len(losses))
     for column in np.clip(losses, -1e300, 1e300).T:
         order = np.argsort(column, kind="stable")

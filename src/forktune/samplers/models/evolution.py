@@ -21,7 +21,7 @@ def breed(
     crossover: float,
     rng: np.random.Generator,
 ) -> Array:
-    """A child of these trials. Random genes stand in for those that they lack."""
+    """Return a child of these trials. Random genes stand in for those that they lack."""
     encoding = evidence.encoding
     shape = (_CHILDREN, len(encoding))
     (targets,) = _genes(evidence, population, 1, rng)
@@ -36,7 +36,7 @@ def breed(
 
 
 def _genes(evidence: Evidence, trials: list[int], count: int, rng: np.random.Generator) -> Array:
-    """`count` distinct trials for each child, as places in [0, 1). A choice is a stretch of it."""
+    """Return `count` distinct trials for each child, with numbers and choices both in [0, 1)."""
     encoding, rows = evidence.encoding, evidence.rows[np.isin(evidence.trials, trials)]
     rows = np.vstack([rows, np.full((max(count - len(rows), 0), len(encoding)), np.nan)])
     picked = rows[rng.random((len(rows), _CHILDREN)).argsort(axis=0)[:count]]

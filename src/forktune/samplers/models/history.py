@@ -1,6 +1,7 @@
 """What the trials so far have shown, as arrays that are kept current trial by trial."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from enum import IntEnum
 
@@ -19,6 +20,7 @@ from forktune.samplers.models.encoding import (
     choice_key,
     index_of_choices,
     is_modelled,
+    is_number,
     places_of,
 )
 from forktune.samplers.models.evidence import COMPLETE, FAILED, Evidence
@@ -35,17 +37,17 @@ class _Role(IntEnum):
 class _Column:
     """One parameter's values over the trials, free of any space, as spaces may change."""
 
-    def __init__(self, space: Space) -> None:
-        self.space = space
+    def __init__(self) -> None:
         self._numbers: Array = np.zeros(0)
         self._codes: Array = np.zeros(0, int)
         self._code_of: dict[tuple[type, Scalar], int] = {}
 
-    def put(self, trial: int, value: Scalar, space: Space) -> None:
+    def put(self, trial: int, value: Scalar, space: Space | None) -> None:
+        """With no space, as for a result from elsewhere, the value may be a number or a choice."""
         self._reach(trial + 1)
-        if isinstance(space, Numeric):
+        if isinstance(space, Numeric) or (space is None and is_number(value)):
             self._numbers[trial] = value
-        else:
+        if not isinstance(space, Numeric):
             self._codes[trial] = self._code_of.setdefault(choice_key(value), len(self._code_of))
 
     def read(self, trials: Array, space: Space) -> Array:
@@ -62,14 +64,18 @@ class _Column:
 
 
 class History:
-    """An index of the view. Forks are left out, as their values owe much to their donors."""
+    """An index of every trial's parameters and outcome, from which models take their evidence.
+
+    Discarded trials are left out, and so are forks, whose values owe much to their donors. A failed
+    trial gives no value, only a place to keep away from.
+    """
 
     def __init__(self, objectives: int) -> None:
-        self._columns: dict[str, _Column] = {}
-        # For each name, the first (trial, position) and the last trial that had it. They settle
-        # the order and the space of a column, in whatever order trials are updated.
+        self._columns: dict[str, _Column] = defaultdict(_Column)
+        # For each name, the first (trial, position) that asked for it, and its space in each
+        # observed trial. They settle a column's order and space, in whatever order updates come.
         self._first_seen: dict[str, tuple[int, int]] = {}
-        self._last_seen: dict[str, int] = {}
+        self._spaces: dict[str, dict[int, Space]] = defaultdict(dict)
         self._roles: Array = np.zeros(0, int)
         self._reached: Array = np.zeros(0)
         self._losses: Array = np.zeros((0, objectives))
@@ -90,7 +96,7 @@ class History:
             self._read_params(trial)
 
     def evidence(self, trial: TrialView, spaces: Mapping[str, Space]) -> Evidence:
-        """What the other trials show. `spaces` take the place of the latest known ones."""
+        """Return what the other trials show. `spaces` take the place of the latest known ones."""
         others = np.arange(len(self._roles)) != trial.number
         observed = np.flatnonzero((self._roles == _Role.OBSERVED) & others)
         pending = np.flatnonzero((self._roles == _Role.PENDING) & others)
@@ -105,11 +111,13 @@ class History:
     def _matrices(
         self, observed: Array, pending: Array, spaces: Mapping[str, Space]
     ) -> tuple[dict[str, Space], Array, Array]:
-        """Over the parameters that some observed trial has a value for."""
+        """Return the spaces, observed rows and pending rows, over the parameters observed."""
         numbers, known, columns = np.concatenate([observed, pending]), {}, []
-        for name in sorted(self._columns, key=self._first_seen.__getitem__):
-            space = spaces.get(name, self._columns[name].space)
-            if is_modelled(space):
+        declared = sorted(self._first_seen, key=self._first_seen.__getitem__)
+        for name in dict.fromkeys([*declared, *spaces]):
+            seen = self._spaces[name]
+            space = spaces.get(name) or seen.get(max(seen, default=-1))
+            if space and is_modelled(space) and name in self._columns:
                 places = self._columns[name].read(numbers, space)
                 if not np.isnan(places[: len(observed)]).all():
                     known[name] = space
@@ -119,28 +127,32 @@ class History:
 
     def _read_params(self, trial: TrialView) -> None:
         number = trial.number
+        is_observed = self._roles[number] == _Role.OBSERVED
+        if trial.state is TrialState.COMPLETE and not trial.spaces:
+            for name, value in trial.params.items():
+                self._columns[name].put(number, value, None)
         for position, (name, space) in enumerate(trial.spaces.items()):
             if not is_modelled(space):
                 continue
-            if name not in self._columns:
-                self._columns[name] = _Column(space)
             self._columns[name].put(number, trial.params[name], space)
             # A trial's own space must not change the encoding of what is proposed to it.
-            if self._roles[number] != _Role.PENDING and number >= self._last_seen.get(name, 0):
-                self._columns[name].space, self._last_seen[name] = space, number
+            if is_observed:
+                self._spaces[name][number] = space
+            else:
+                self._spaces[name].pop(number, None)
             place = (number, position)
             self._first_seen[name] = min(self._first_seen.get(name, place), place)
 
 
 def grown(array: Array, size: int, filler: float) -> Array:
-    """With room for `size` rows. It doubles, so that growing row by row stays cheap."""
+    """Return the array with room for `size` rows. It doubles, so that growing stays cheap."""
     if size <= len(array):
         return array
     return np.concatenate([array, np.full((size, *array.shape[1:]), filler, array.dtype)])
 
 
 def _role(trial: TrialView) -> _Role:
-    if trial.parent is not None or trial.refunded:
+    if trial.parent is not None or trial.refunded or trial.discarded:
         return _Role.IGNORED
     has_stopped = trial.state.finished or trial.state is TrialState.PAUSED
     was_resumed = bool(trial.curve) and len(trial.replicas[0].attempts) > 1
@@ -149,7 +161,7 @@ def _role(trial: TrialView) -> _Role:
 
 def _outcome(study: StudyView, trial: TrialView) -> tuple[float, list[float]]:
     values = study.score(trial)
-    if values is None or any(map(math.isnan, values)):
+    if values is None or not trial.counts or any(map(math.isnan, values)):
         return FAILED, [math.inf] * len(study.directions)
     reached = (trial.last_step or 0) if study.settings.ordered else len(trial.curve)
     losses = list(map(as_loss, values, study.directions))

@@ -27,7 +27,7 @@ class _Density:
     weights: Array
     widths: Array
     # The chance that a kernel gives up its own choice for a uniform one.
-    stray: float
+    choice_noise: float
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         flat = np.full((1, len(self.encoding)), np.nan)
@@ -35,12 +35,12 @@ class _Density:
         centres = np.vstack([self.centres, flat])[chosen]
         uniform = self.encoding.uniform(rng, count)
         numbers = centres + self.widths * rng.standard_normal(centres.shape)
-        choices = np.where(rng.random(centres.shape) < self.stray, uniform, centres)
+        choices = np.where(rng.random(centres.shape) < self.choice_noise, uniform, centres)
         rows = np.where(self.encoding.numeric, numbers, choices)
         return self.encoding.legal(np.where(np.isnan(centres), uniform, rows))
 
     def log_at(self, rows: Array) -> Array:
-        """Relative to the uniform density, over the parameters that each row has."""
+        """Return the log density relative to the uniform one, over each row's parameters."""
         logs = self._of_numbers(rows) + self._of_choices(rows)
         logs = np.hstack([logs, np.zeros((len(rows), 1))]) + np.log(self.weights)
         peak = logs.max(axis=1)
@@ -59,8 +59,10 @@ class _Density:
         logs = np.zeros((len(rows), len(self.centres)))
         for column in np.flatnonzero(self.encoding.choices):
             gaps = np.abs(rows[:, column, None] - self.centres[:, column])
-            same = math.log(self.stray + (1 - self.stray) * self.encoding.choices[column])
-            logs += (gaps == 0) * same + (gaps > 0) * math.log(self.stray)
+            same = math.log(
+                self.choice_noise + (1 - self.choice_noise) * self.encoding.choices[column]
+            )
+            logs += (gaps == 0) * same + (gaps > 0) * math.log(self.choice_noise)
         return logs
 
 
@@ -79,17 +81,17 @@ def _densities(evidence: Evidence) -> tuple[_Density, _Density]:
     size = min(math.ceil(share * len(order)), _MOST_GOOD, int((evidence.reached != FAILED).sum()))
     best = evidence.rows[order[:size]]
     rest = np.vstack([evidence.rows[evenly(np.sort(order[size:]), _MOST_OTHERS)], evidence.pending])
-    widths, stray = _widths(encoding, best, len(order)), min(2 / (size + 2), 0.9)
+    widths, choice_noise = _widths(encoding, best, len(order)), min(2 / (size + 2), 0.9)
     weights = np.arange(size, 0, -1.0) if single else np.ones(size)
     weights = np.append(weights, weights.mean() if size else 1)
     return (
-        _Density(encoding, best, weights / weights.sum(), widths, stray),
-        _Density(encoding, rest, np.full(len(rest) + 1, 1 / (len(rest) + 1)), widths, stray),
+        _Density(encoding, best, weights / weights.sum(), widths, choice_noise),
+        _Density(encoding, rest, np.full(len(rest) + 1, 1 / (len(rest) + 1)), widths, choice_noise),
     )
 
 
 def _widths(encoding: Encoding, best: Array, trials: int) -> Array:
-    """They follow the spread of the best trials, above a floor that sinks as trials come in."""
+    """Return bandwidths from the best trials' spread, above a floor that sinks with `trials`."""
     has = ~np.isnan(best)
     counts = np.maximum(has.sum(axis=0), 1)
     middles = np.nansum(best, axis=0) / counts

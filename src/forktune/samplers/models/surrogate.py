@@ -46,7 +46,7 @@ def _predict(models: list[GaussianProcess], inputs: Array) -> tuple[Array, Array
 
 
 def _model(inputs: Array, losses: Array, reached: Array) -> GaussianProcess:
-    """The kernel is the slow part, so it is fitted anew only as trials grow by about a tenth."""
+    """Return a posterior. Its kernel, the slow part, is refitted as trials grow by a tenth."""
     size = len(inputs) - len(inputs) % 2 ** max(len(inputs).bit_length() - 4, 0)
     earlier = _targets(losses[:size], reached[:size])
     kernel = _fitted_kernel(inputs[:size].tobytes(), earlier.tobytes())
@@ -60,7 +60,7 @@ def _fitted_kernel(inputs: bytes, targets: bytes) -> Kernel:
 
 
 def _targets(losses: Array, reached: Array) -> Array:
-    """Values from different steps do not compare, so then trials rank by how far they got first."""
+    """Return standardised losses, or normal scores of ranks if trials stopped at unlike steps."""
     usable = np.isfinite(losses)
     if len(np.unique(reached[reached != FAILED])) > 1 or len(np.unique(losses[usable])) < 2:
         places = np.unique(-reached, return_inverse=True)[1] + mid_ranks(losses)
@@ -77,7 +77,7 @@ def _targets(losses: Array, reached: Array) -> Array:
 def _climb(
     encoding: Encoding, worth: Callable[[Array], Array], best: Array, rng: np.random.Generator
 ) -> Array:
-    """A search by random steps, which serves grids and choices as well as real numbers."""
+    """Maximise `worth` by random steps, which serve grids and choices as well as real numbers."""
     best = np.where(np.isnan(best), encoding.uniform(rng, len(best)), best)
     anywhere = encoding.legal(encoding.uniform(rng, _UNIFORM_DRAWS))
     nearby = _neighbours(encoding, np.resize(best, (_UNIFORM_DRAWS, len(encoding))), rng)
@@ -93,7 +93,7 @@ def _climb(
 
 
 def _neighbours(encoding: Encoding, rows: Array, rng: np.random.Generator) -> Array:
-    """Each with a few columns moved, by a step that may be of any size."""
+    """Return each row with a few columns moved, by a step that may be of any size."""
     moved = rng.random(rows.shape) < rng.uniform(0, min(1, 8 / len(encoding)), (len(rows), 1))
     moved[np.arange(len(rows)), rng.integers(len(encoding), size=len(rows))] = True
     sizes = np.maximum(10 ** rng.uniform(-2.7, -0.5, (len(rows), 1)), encoding.grid_gaps / 2)
