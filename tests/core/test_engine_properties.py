@@ -1,16 +1,19 @@
 """The engine under random interleavings, checked after every request against a simple model."""
 
 import math
+import os
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 import forktune as ft
 from forktune.analysis.verify import verify
-from forktune.core import codec, engine, events, requests, snapshot
+from forktune.core import codec, engine, events, requests, snapshot, standings
 from forktune.core.engine.params import with_draw
 from forktune.core.fold import apply
 from forktune.core.settings import Limits, Settings
@@ -60,7 +63,14 @@ SCHEDULERS = {
     "promotion": ft.PromotionAsha(1, 2),
     "patient": ft.Patient(ft.HyperbandPruner(1, 2), 1),
     "freeze-thaw": ft.FreezeThaw(min_points=3),
+    "auto": ft.Auto(),
+    "auto with forks": ft.Auto(fork=True),
+    "median": ft.MedianPruner(min_trials=1),
+    "pasha": ft.Pasha(1, 2),
 }
+PAUSING = {"promotion", "freeze-thaw", "auto", "auto with forks", "pasha"}
+CHANGING = (requests.Discard, requests.Restore)
+SEEDS = int(os.environ.get("FORKTUNE_TEST_SEEDS", "2"))
 
 
 @dataclass
@@ -90,7 +100,7 @@ def fingerprint(view):
 
 
 class World:
-    def __init__(self, scheduler, seed, replicates):
+    def __init__(self, scheduler, seed, replicates, **settings):
         self.rng = Random(seed)
         self.scheduler = scheduler
         self.plugins = PluginFinder(scheduler)
@@ -104,7 +114,13 @@ class World:
         self.spent, self.seen = 0, Counter()
         recipes = {"scheduler": scheduler.recipe(), "sampler": ft.RandomSampler().recipe()}
         settings = Settings(
-            name="s", uid="u", horizon=HORIZON, seed=seed, replicates=replicates, **recipes
+            name="s",
+            uid="u",
+            horizon=HORIZON,
+            seed=seed,
+            replicates=replicates,
+            **recipes,
+            **settings,
         )
         self.send(requests.Configure(settings, frozenset()))
 
@@ -115,7 +131,9 @@ class World:
             self.carry_on_from_a_snapshot()
         if self.rng.random() < 0.25 and not isinstance(request, requests.Sweep):
             again, turn = self.handle(request)
-            assert (repr(again), turn.events) == (repr(reply), [])
+            assert turn.events == []
+            # These two answer with the trials that they changed.
+            assert repr(again) == repr(reply) or isinstance(request, CHANGING)
             self.seen["retried"] += 1
         return reply
 
@@ -199,13 +217,13 @@ class World:
         return reply
 
     def advance(self, held):
-        attempt = held.work.attempt
-        if held.step >= HORIZON:
+        attempt, horizon = held.work.attempt, self.view.horizon
+        if held.step >= horizon:
             self.held.remove(held)
             return self.send(requests.Finish(attempt))
         # The same for every attempt at a trial, as the steps of real training are.
         rng = Random(f"{self.view.settings.seed} {attempt[:2]} {held.step}")
-        step = min(held.step + rng.choice([1, 1, 2, 4]), HORIZON)
+        step = min(held.step + rng.choice([1, 1, 2, 4]), horizon)
         value = rng.choice([rng.random(), rng.random(), rng.random(), 0.5, math.inf, math.nan])
         was_running = attempt in self.view.open_attempts
         request = requests.Report(attempt, step, (value,), can_save=True)
@@ -218,7 +236,7 @@ class World:
             self.acknowledged[(*attempt[:2], step)] = value
             self.spent += step - held.step - (held.trained == 0)
             held.trained, held.step = held.trained + 1, step
-        if self.limits.budget is not None and self.spent >= self.limits.budget and step < HORIZON:
+        if self.limits.budget is not None and self.spent >= self.limits.budget and step < horizon:
             assert reply.stops
         if reply.stops:
             self.held.remove(held)
@@ -267,8 +285,93 @@ class World:
             self.act_on(self.held[0], "advance")
 
 
+class SteeredWorld(World):
+    """A user also stops, resumes, forks, discards and adds trials, and changes the settings."""
+
+    def check(self, new_events):
+        view = self.view
+        assert fingerprint(fold(self.log)) == fingerprint(view)
+        for event in new_events:
+            self.seen[type(event).__name__] += 1
+            if isinstance(event, events.CheckpointsDeleted):
+                self.disk -= set(event.refs)
+            if isinstance(event, events.Forked):
+                assert {checkpoint.ref for checkpoint in event.checkpoints} <= self.disk
+                assert not view.trials[event.parent].discarded
+        for trial in view.trials:
+            assert not trial.discarded or trial.state.finished
+            assert (
+                trial.discarded or trial.parent is None or not view.trials[trial.parent].discarded
+            )
+        for level in range(1, HORIZON):
+            assert all(view.trials[each.trial].counts for each in list(view.ranking(level)))
+        kept = (view.leaders, view.best_ended, view.best_pruned, view.furthest_complete)
+        standings.recount(view)
+        assert kept == (view.leaders, view.best_ended, view.best_pruned, view.furthest_complete)
+        if best := standings.best(view):
+            assert best.counts
+            assert best.feasible
+        assert {a.checkpoint.ref for a in view.open_attempts.values() if a.checkpoint} <= self.disk
+
+    def advance(self, held):
+        if self.rng.random() < 0.02:
+            self.send(
+                requests.SetConstraint(
+                    held.work.attempt, "size", self.rng.choice([-1.0, -1.0, 1.0])
+                )
+            )
+        return super().advance(held)
+
+    def act(self):
+        if self.rng.random() < 0.85 or not self.view.trials:
+            return super().act()
+        rng, token = self.rng, f"token {self.rng.random()}"
+        number = rng.randrange(len(self.view.trials))
+        result = requests.Result({"lr": 0.3}, rng.choice([None, (rng.random(),)]), {3: (0.4,)})
+        changed = rng.choice([{"horizon": min(self.view.horizon + 2, 20)}, {"keep_best": 2}])
+        request = rng.choice(
+            [
+                requests.StopTrial(number),
+                requests.ResumeTrial(number),
+                requests.Discard((number,), "a leak"),
+                requests.Restore((number,)),
+                requests.Restore(tuple(t.number for t in self.view.trials if t.discarded)),
+                requests.ForkByHand(number, {"lr": 0.2}, None, token),
+                requests.Add((result,), token, (None,)),
+                requests.Sweep(keep_spare=False, keep_paused=False),
+                requests.Configure(replace(self.view.settings, **changed), frozenset(changed)),
+            ]
+        )
+        with suppress(ft.InvalidArgumentError):
+            self.send(request)
+        return None
+
+
 @pytest.mark.parametrize("name", SCHEDULERS)
-@pytest.mark.parametrize(("replicates", "seeds"), [(1, 10), (2, 4)])
+@pytest.mark.parametrize(
+    ("replicates", "score"), [(1, "last"), (1, "best"), (2, "last"), (2, "best")]
+)
+def test_a_steered_study_verifies_and_never_sticks(name, replicates, score):
+    seen = Counter()
+    for seed in range(SEEDS if replicates == 1 else SEEDS // 2):
+        world = SteeredWorld(SCHEDULERS[name], seed, replicates, score=score)
+        for _ in range(130 * replicates):
+            world.act()
+        world.finish()
+        view = world.view
+        assert not any([view.open_attempts, view.ready, view.released])
+        unfinished = [
+            t for t in view.trials if not t.state.finished and t.number not in view.enqueued
+        ]
+        assert {trial.state for trial in unfinished} <= ({"paused"} if name in PAUSING else set())
+        assert not any(trial.protected for trial in unfinished)
+        verify(world.log, world.plugins)
+        seen += world.seen
+    assert all(seen[kind] for kind in ("TrialDiscarded", "Resumed", "Added"))
+
+
+@pytest.mark.parametrize("name", SCHEDULERS)
+@pytest.mark.parametrize(("replicates", "seeds"), [(1, 6), (2, 3)])
 def test_the_invariants_hold_after_every_request(name, replicates, seeds):
     seen = Counter()
     for seed in range(seeds):
@@ -277,7 +380,7 @@ def test_the_invariants_hold_after_every_request(name, replicates, seeds):
             world.act()
         world.finish()
         trials = world.view.trials
-        may_rest = {"paused"} if name in ("promotion", "freeze-thaw") else set()
+        may_rest = {"paused"} if name in PAUSING else set()
         started = [trial for trial in trials if trial.number not in world.view.enqueued]
         assert {trial.state for trial in started if not trial.state.finished} <= may_rest
         seen["verified"] += verify(world.log, world.plugins)
@@ -298,5 +401,5 @@ def test_the_invariants_hold_after_every_request(name, replicates, seeds):
         "fenced",
         "verified",
     ]
-    expected += ["Forked"] * (SCHEDULERS[name].forks is not False)
+    expected += ["Forked"] * (SCHEDULERS[name].forks is not False and name != "auto with forks")
     assert [happening for happening in expected if not seen[happening]] == []

@@ -1,6 +1,8 @@
 """Events as strict JSON. NaN and the infinities are spelt {"$float": "nan"}."""
 
+import json
 import math
+import re
 from typing import Any
 
 import msgspec
@@ -9,6 +11,7 @@ from forktune.core.checks import FLOAT_KEY
 from forktune.core.events import Event
 from forktune.core.upgrades import upgraded
 
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _encoder = msgspec.json.Encoder()
 _decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 
@@ -18,7 +21,9 @@ def encode(event: Event) -> str:
     # msgspec writes null for a float that JSON lacks, so only such a body needs a second look.
     if b"null" in body:
         body = _encoder.encode(_spell_floats(msgspec.to_builtins(event)))
-    return body.decode()
+    # Escaped, since a database's encoding may lack other characters.
+    text = body.decode()
+    return text if body.isascii() else _NOT_ASCII.sub(lambda run: json.dumps(run[0])[1:-1], text)
 
 
 def decode(body: str) -> Event:

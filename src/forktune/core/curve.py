@@ -32,7 +32,7 @@ class Curve:
     @staticmethod
     def from_packed(packed: bytes) -> "Curve":
         curve = Curve.__new__(_PackedCurve)
-        curve._packed, curve.rewrites = packed, 0
+        curve._packed, curve.rewrites = packed, 0  # noqa: SLF001
         return curve
 
     def __repr__(self) -> str:

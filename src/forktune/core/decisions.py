@@ -105,11 +105,17 @@ class Fork(_Branch, frozen=True, tag="fork"):
     """Start a child of trial `parent`, with the parent's parameters updated by `mutation`.
 
     The child starts from the parent's first report at or past `step`, by default the reporter's.
-    With `replace`, the reporter is pruned in the same transaction; otherwise it trains on.
+    With `replace`, the reporter is pruned in the same transaction; otherwise it trains on. `note`
+    is any JSON value of the scheduler's own, which it can read again as the child's `note`.
     """
 
     step: int | None = None
     replace: bool = False
+    note: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        force_setattr(self, "note", checks.plain("note", self.note))
 
     @property
     def stops(self) -> bool:

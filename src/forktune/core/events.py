@@ -22,6 +22,18 @@ class Checkpoint(Stored, frozen=True, omit_defaults=True):
 
     ref: str
     managed: bool = False
+    # The name, size and CRC-32 of its largest files, by which damage shows.
+    files: tuple[tuple[str, int, int], ...] = ()
+
+
+class Source(Stored, frozen=True):
+    """A summary of an earlier study: some trials' parameters, and how they ranked in it."""
+
+    name: str
+    uid: str
+    params: tuple[dict[str, Scalar], ...]
+    # For each, the share of the study's trials that did better. The best comes first.
+    ranks: tuple[float, ...]
 
 
 class _Event(Stored, frozen=True, kw_only=True, omit_defaults=True, tag_field="event"):
@@ -64,8 +76,25 @@ class Enqueued(_Event, frozen=True, tag="Enqueued"):
     token: str
 
 
+class Added(_Event, frozen=True, tag="Added"):
+    """A result from elsewhere. `call` is a digest of the call that added it."""
+
+    trial: int
+    params: dict[str, Scalar]
+    state: TrialState
+    values: tuple[float, ...] | None
+    call: str
+    token: str
+    steps: tuple[int, ...] = ()
+    reports: tuple[tuple[float, ...], ...] = ()
+    reason: str | None = None
+
+
 class Forked(_Event, frozen=True, tag="Forked"):
-    """A new child. `checkpoints` pins one of the parent's for each replicate, or none."""
+    """A new child. `checkpoints` pins one of the parent's for each replicate, or none.
+
+    One that the user asked for has a `call` and a `token`, as in `Added`.
+    """
 
     trial: int
     parent: int
@@ -75,6 +104,9 @@ class Forked(_Event, frozen=True, tag="Forked"):
     reason: str
     reporter: int | None = None
     restart: RestartMode | None = None
+    call: str | None = None
+    token: str | None = None
+    note: Any = None
 
 
 class Started(_Event, frozen=True, tag="Started"):
@@ -97,12 +129,21 @@ class ParamSet(_Event, frozen=True, tag="ParamSet"):
     space: Space
     value: Scalar
     read_at: int | None = None
+    by_default: bool = False
+    guide: str | None = None
 
 
 class AttrSet(_Event, frozen=True, tag="AttrSet"):
     trial: int
     name: str
     value: Any
+
+
+class ConstraintSet(_Event, frozen=True, tag="ConstraintSet"):
+    trial: int
+    name: str
+    value: float
+    replicate: int = 0
 
 
 class Reported(_Event, frozen=True, tag="Reported"):
@@ -187,6 +228,38 @@ class Woken(_Event, frozen=True, tag="Woken"):
     to_finish: bool = False
 
 
+class Resumed(_Event, frozen=True, tag="Resumed"):
+    """The user has a trial train on. With `first` it goes ahead of all others that wait."""
+
+    trial: int
+    reason: str
+    first: bool = False
+    judged: bool = False
+
+
+class TrialDiscarded(_Event, frozen=True, tag="TrialDiscarded"):
+    """A trial stops counting, since the user threw out `root`: itself, or an ancestor."""
+
+    trial: int
+    root: int
+    reason: str | None = None
+
+
+class TrialRestored(_Event, frozen=True, tag="TrialRestored"):
+    trial: int
+    root: int
+
+
+class StopRequested(_Event, frozen=True, tag="StopRequested"):
+    """The runs that are live must save and end."""
+
+
+class Learnt(_Event, frozen=True, tag="Learnt"):
+    """What an earlier study showed, to guide the sampler."""
+
+    source: Source
+
+
 class Released(_Event, frozen=True, tag="Released"):
     """An attempt ended early, and is first in line again: if held, once the fan is at `level`."""
 
@@ -200,7 +273,8 @@ class Released(_Event, frozen=True, tag="Released"):
 class Ended(_Event, frozen=True, tag="Ended"):
     """If a replicate failed, `lost` says that it was taken from its owner, who is fenced off.
 
-    A prune is `by_objective` if no scheduler decided it.
+    A prune is `by_objective` or `by_user` if no scheduler decided it. A trial that `falls_back`
+    was reopened by a raised horizon, and ends with the result that it had before.
     """
 
     trial: int
@@ -210,6 +284,8 @@ class Ended(_Event, frozen=True, tag="Ended"):
     lost: bool = False
     replicate: int = 0
     by_objective: bool = False
+    by_user: bool = False
+    falls_back: bool = False
 
 
 class Refunded(_Event, frozen=True, tag="Refunded"):
@@ -253,10 +329,12 @@ Event: TypeAlias = (
     | RunBegan
     | Created
     | Enqueued
+    | Added
     | Forked
     | Started
     | ParamSet
     | AttrSet
+    | ConstraintSet
     | Reported
     | Aggregated
     | Returned
@@ -267,6 +345,11 @@ Event: TypeAlias = (
     | Commanded
     | Paused
     | Woken
+    | Resumed
+    | TrialDiscarded
+    | TrialRestored
+    | StopRequested
+    | Learnt
     | Released
     | Ended
     | Refunded

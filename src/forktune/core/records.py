@@ -1,8 +1,9 @@
 """What the fold knows of one trial. Only the fold writes here; everyone else reads."""
 
+import math
 from bisect import bisect_left
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from forktune.core.checks import Scalar
 from forktune.core.curve import Curve as Curve
@@ -20,6 +21,15 @@ class AttemptId(NamedTuple):
     trial: int
     replicate: int
     number: int
+
+
+class EarlierResult(NamedTuple):
+    """What a trial had completed with, before a raised horizon reopened it."""
+
+    step: int
+    values: tuple[float, ...]
+    horizon: int | None
+    by_replicate: tuple[tuple[float, ...] | None, ...]
 
 
 @dataclass(slots=True)
@@ -83,6 +93,7 @@ class Replica:
     result: tuple[float, ...] | None = None
     # For each of its steps at which the fan met, the step that the fan was ranked at.
     meetings: dict[int, int] = field(default_factory=dict)
+    constraints: dict[str, float] = field(default_factory=dict)
 
     @property
     def running(self) -> bool:
@@ -131,11 +142,14 @@ class TrialView:
     uneven_steps: dict[int, tuple[int, ...]] = field(default_factory=dict)
     final_values: tuple[float, ...] | None = None
     reason: str | None = None
-    # The step from which it trains on unjudged, to leave the study one complete trial.
+    # The step from which it trains on unjudged: to leave the study one complete trial, or
+    # because the user said so.
     finishing_from: int | None = None
     refunded: bool = False
-    # Whether the user has thrown it out, or one of its ancestors.
-    discarded: bool = False
+    # Why the user threw it out, by the trial that they named: itself, or an ancestor.
+    discards: dict[int, str | None] = field(default_factory=dict)
+    # The state that a discard took it out of, which a restore brings back.
+    discarded_in: TrialState | None = None
     # When steps are instances, their ids in the order that they were first reported.
     arrivals: dict[int, None] = field(default_factory=dict)
     # The reason of a prune that is being held back.
@@ -145,19 +159,56 @@ class TrialView:
     # Over all of its attempts: the sum of its reports' costs, and the part that went on starting.
     cost: float = 0.0
     startup_cost: float = 0.0
+    # The same in measured seconds.
+    seconds: float = 0.0
+    startup_seconds: float = 0.0
     # The code that it last started under.
     code: CodeVersion | None = None
     # For each parameter that it first asked for after it had trained, the step that it was at.
     late_params: dict[str, int] = field(default_factory=dict)
+    source: Literal["sampled", "enqueued", "forked", "added"] = "sampled"
+    # Whether the user wants it trained to the horizon, so that no scheduler may stop it.
+    protected: bool = False
+    stopped_by_user: bool = False
+    # What the sampler drew it near, such as the defaults or an earlier study.
+    guide: str | None = None
+    # Its best report, in a study that scores by that.
+    peak: Point | None = None
+    earlier: EarlierResult | None = None
+    # Whether `earlier` is its result: it has not trained past that, or has fallen back on it.
+    stands_on_earlier: bool = False
+    # The worst of each over its replicates, and the sum of those that are above zero.
+    constraints: dict[str, float] = field(default_factory=dict)
+    violation: float = 0.0
+
+    @property
+    def discarded(self) -> bool:
+        """Whether the user has thrown it out, or one of its ancestors."""
+        return bool(self.discards)
+
+    @property
+    def feasible(self) -> bool:
+        """Whether no constraint that it has set is above zero."""
+        return not self.violation
 
     @property
     def parent(self) -> int | None:
         return self.origin.parent if self.origin else None
 
     @property
+    def note(self) -> Any:
+        """The `note` of the fork that made it, or None."""
+        return self.origin.note if self.origin else None
+
+    @property
     def counts(self) -> bool:
         """Whether it may be ranked, copied or learnt from: it neither failed nor was discarded."""
-        return self.state is not TrialState.FAILED and not self.discarded
+        return self.state is not TrialState.FAILED and not self.discards
+
+    @property
+    def starts(self) -> int:
+        """How often it has been given a worker, over all of its replicates."""
+        return sum(len(replica.attempts) for replica in self.replicas)
 
     @property
     def is_fan(self) -> bool:
@@ -181,6 +232,23 @@ class TrialView:
         """Whether it has a checkpoint of its own."""
         return all(replica.checkpoints for replica in self.replicas)
 
+    def ranked_at(self, step: int) -> Point | None:
+        """Return the report that it ranks on at `step`: its first at or past that.
+
+        None if it does not count, or did not train up to there itself. The values of an infeasible
+        trial are NaN, which ranks behind everything.
+        """
+        if not self.counts or step <= self.start_step:
+            return None
+        point = self.curve.first_from(step)
+        return (
+            point and Point(point.step, self.as_ranked(point.values)) if self.violation else point
+        )
+
+    def as_ranked(self, values: tuple[float, ...]) -> tuple[float, ...]:
+        """Return `values`, or NaN for each if the trial is infeasible."""
+        return (math.nan,) * len(values) if self.violation else values
+
     def step_before(self, step: int) -> int:
         """Its last reported step below `step`, or else where it started."""
         index = bisect_left(self.curve.steps, step)
@@ -196,6 +264,9 @@ class TrialView:
         if all(own_step in replica.checkpoints for replica, own_step in own):
             return tuple(replica.checkpoints[own_step] for replica, own_step in own)
         return ()
+
+    def has_checkpoint(self, step: int) -> bool:
+        return bool(self.checkpoints_at(step))
 
     def checkpoint_is_gone(self, step: int) -> bool:
         """Whether it had a checkpoint at `step`, and no longer has."""

@@ -6,10 +6,11 @@ from msgspec import Struct
 
 from forktune.core.checks import Scalar
 from forktune.core.decisions import RestartMode
-from forktune.core.events import Checkpoint, Computed
+from forktune.core.events import Checkpoint, Computed, Source
 from forktune.core.records import AttemptId
 from forktune.core.settings import CodeVersion, Settings
 from forktune.core.space import Space
+from forktune.core.states import TrialState
 
 
 class Configure(Struct, frozen=True):
@@ -27,9 +28,74 @@ class BeginRun(Struct, frozen=True):
     code: CodeVersion
 
 
+class Learn(Struct, frozen=True):
+    """Store the sources that the study has not learnt from yet."""
+
+    sources: tuple[Source, ...]
+
+
 class Enqueue(Struct, frozen=True):
+    """Replies with the trial's number.
+
+    A `repeat` of k means that the caller has made the same call k times before. If more than k
+    such trials exist and count, the reply is the next of them. None always makes a new one.
+    """
+
     params: dict[str, Scalar]
     token: str
+    repeat: int | None = None
+
+
+class ForkByHand(Struct, frozen=True):
+    """Replies with the child's number. `repeat` is as in `Enqueue`."""
+
+    parent: int
+    params: dict[str, Scalar]
+    step: int | None
+    token: str
+    repeat: int | None = None
+
+
+class Result(Struct, frozen=True):
+    """A trial from elsewhere. With no `state`, its reports say whether it is complete."""
+
+    params: dict[str, Scalar]
+    values: tuple[float, ...] | None
+    reports: dict[int, tuple[float, ...]]
+    state: TrialState | None = None
+
+
+class Add(Struct, frozen=True):
+    """Replies with the numbers of the results. `repeats` has one for each, as in `Enqueue`."""
+
+    results: tuple[Result, ...]
+    token: str
+    repeats: tuple[int | None, ...]
+
+
+class StopTrial(Struct, frozen=True):
+    trial: int
+
+
+class StopRuns(Struct, frozen=True):
+    pass
+
+
+class ResumeTrial(Struct, frozen=True):
+    trial: int
+
+
+class Discard(Struct, frozen=True):
+    """Replies with the trials that stopped counting."""
+
+    trials: tuple[int, ...]
+    reason: str | None = None
+
+
+class Restore(Struct, frozen=True):
+    """Replies with the trials that count again."""
+
+    trials: tuple[int, ...]
 
 
 class Claim(Struct, frozen=True):
@@ -47,6 +113,7 @@ class Draw(Struct, frozen=True):
 
     value: Scalar
     read_at: int
+    guide: str | None = None
 
 
 class Suggest(Struct, frozen=True):
@@ -60,6 +127,12 @@ class SetAttr(Struct, frozen=True):
     attempt: AttemptId
     name: str
     value: Any
+
+
+class SetConstraint(Struct, frozen=True):
+    attempt: AttemptId
+    name: str
+    value: float
 
 
 class Report(Struct, frozen=True):
@@ -115,7 +188,9 @@ class Refund(Struct, frozen=True):
 class Sweep(Struct, frozen=True):
     """Replies with the managed checkpoints that are no longer needed, for the sender to delete."""
 
-    keep_donors: bool = True
+    # Spare ones are kept only in case: for a future fork, or for a change of mind.
+    keep_spare: bool = True
+    keep_paused: bool = True
 
 
 class MarkMissing(Struct, frozen=True):
@@ -133,10 +208,19 @@ class MarkFound(Struct, frozen=True):
 Request: TypeAlias = (
     Configure
     | BeginRun
+    | Learn
     | Enqueue
+    | ForkByHand
+    | Add
+    | StopTrial
+    | StopRuns
+    | ResumeTrial
+    | Discard
+    | Restore
     | Claim
     | Suggest
     | SetAttr
+    | SetConstraint
     | Report
     | Finish
     | GiveUp
@@ -164,6 +248,11 @@ class Assignment(Struct, frozen=True, kw_only=True):
     seed: int
     horizon: int | None
     directions: tuple[str, ...]
+    # Whether the state of its last report is worth saving when the objective returns.
+    saves_last: bool = True
+    # The study's name, and what tells it from any other of that name.
+    study: str = ""
+    study_uid: str = ""
 
     @property
     def objectives(self) -> int:
@@ -171,7 +260,9 @@ class Assignment(Struct, frozen=True, kw_only=True):
 
 
 class Wait(Struct, frozen=True):
-    """No work now, but running trials may bring some."""
+    """No work now, but running trials may bring some. To a peek, it may say that there is."""
+
+    has_work: bool = False
 
 
 class Done(Struct, frozen=True):
@@ -180,3 +271,7 @@ class Done(Struct, frozen=True):
 
 class SaveFirst(Struct, frozen=True):
     """Nothing was recorded: save the state and send the report again with its checkpoint."""
+
+
+# Those that may be put off while a scheduler's slow work is done outside the lock.
+Postponable: TypeAlias = Claim | Report

@@ -2,20 +2,18 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
-from forktune.core import checks
+from forktune.core import checks, standings
 from forktune.core.aggregate import mean
 from forktune.core.errors import InvalidArgumentError, NoResultError
 from forktune.core.events import Checkpoint
-from forktune.core.ranking import RankKey, dominates, rank_key
 from forktune.core.records import Replica, TrialView
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-
-ProgressKey: TypeAlias = tuple[int, RankKey, int]
+from forktune.core.wording import show_constraints
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,7 +23,8 @@ class FrozenTrial:
     number: int
     state: TrialState
     params: dict[str, Any]
-    # What it returned, else its last report. `value` is None with several objectives.
+    # What it returned, else its last report; or under score="best" its best report.
+    # `value` is None with several objectives.
     value: float | None
     values: tuple[float, ...] | None
     # Its own steps only: a child's earlier ones belong to its parent.
@@ -36,7 +35,8 @@ class FrozenTrial:
     replicate_values: tuple[Any, ...] = field(repr=False)
     parent: int | None
     start_step: int
-    # The latest of its own that still exists; in `checkpoints`, one for each replicate.
+    # That of its score, or else the latest of its own that still exists.
+    # In `checkpoints`, one for each replicate.
     checkpoint: str | None
     checkpoints: tuple[str | None, ...] = field(repr=False)
     # Why it is in this state, with the traceback if it raised.
@@ -45,6 +45,13 @@ class FrozenTrial:
     # The time that its own attempts took, and the sum of its reports' `cost=`, or else that time.
     seconds: float = field(default=0.0, compare=False, repr=False)
     cost: float = field(default=0.0, compare=False, repr=False)
+    # The step that `value` belongs to. None with no report, or when steps are instances.
+    step: int | None = None
+    # Whether the user threw it out, or one of its ancestors.
+    discarded: bool = False
+    # It is feasible if none is above zero. In a fan, each is the worst over its replicates.
+    constraints: dict[str, float] = field(default_factory=dict, repr=False)
+    feasible: bool = True
 
 
 def freeze(
@@ -55,9 +62,9 @@ def freeze(
     values, reports = view.score(trial), trial.reports
     own_values = [values]
     if trial.is_fan:
-        own_values = [each.result or view.reported_score(each) for each in trial.replicas]
-    latest = (replica.latest_checkpoint for replica in trial.replicas)
-    checkpoints = tuple(locate(checkpoint) if checkpoint else None for checkpoint in latest)
+        own_values = replicate_scores(view, trial)
+    shown = (_shown_checkpoint(trial, index) for index in range(len(trial.replicas)))
+    checkpoints = tuple(locate(checkpoint) if checkpoint else None for checkpoint in shown)
     seconds, unmeasured = _seconds(trial)
     return FrozenTrial(
         number=trial.number,
@@ -79,7 +86,28 @@ def freeze(
         attrs=copy.deepcopy(trial.attrs) if trial.attrs else {},
         seconds=seconds + unmeasured,
         cost=trial.cost + (0 if view.has_stated_costs else unmeasured),
+        step=view.scored_step(trial),
+        discarded=trial.discarded,
+        constraints=dict(trial.constraints),
+        feasible=trial.feasible,
     )
+
+
+def replicate_scores(view: StudyView, trial: TrialView) -> list[tuple[float, ...] | None]:
+    """Return each replicate's share in the trial's score."""
+    if trial.peak:
+        own = zip(trial.replicas, trial.steps_at(trial.peak.step), strict=True)
+        return [replica.curve.at(step) for replica, step in own]
+    if trial.earlier and trial.stands_on_earlier:
+        return list(trial.earlier.by_replicate)
+    return [replica.result or view.reported_score(replica) for replica in trial.replicas]
+
+
+def _shown_checkpoint(trial: TrialView, replicate: int) -> Checkpoint | None:
+    scored = scored_checkpoint(trial, replicate)
+    if scored or (trial.peak and trial.state.finished):
+        return scored
+    return trial.replicas[replicate].latest_checkpoint
 
 
 def _seconds(trial: TrialView) -> tuple[float, float]:
@@ -105,54 +133,6 @@ def _metrics(trial: TrialView) -> dict[int, dict[str, float]]:
         step: {name: mean(values) for name, values in named.items()}
         for step, named in sorted(gathered.items())
     }
-
-
-def best(view: StudyView) -> TrialView | None:
-    """The best complete trial; with none complete, the best of those furthest on."""
-    if view.leaders:
-        return view.trials[view.leaders[0]]
-    pruned = [] if view.best_pruned is None else [view.trials[view.best_pruned]]
-    unfinished = (
-        trial
-        for state in TrialState
-        if not state.finished
-        for trial in view.by_state[state].values()
-    )
-    return furthest_best(view, [*pruned, *unfinished])
-
-
-def furthest_best(
-    view: StudyView, trials: Iterable[TrialView], objective_index: int = 0
-) -> TrialView | None:
-    keys = (progress_key(view, trial, objective_index) for trial in trials)
-    first = min(filter(None, keys), default=None)
-    return view.trials[first[-1]] if first else None
-
-
-def progress_key(view: StudyView, trial: TrialView, objective_index: int = 0) -> ProgressKey | None:
-    """Sorts the furthest first, then the best. None for a trial with no usable score."""
-    values = view.score(trial)
-    if values is None or trial.last_step is None or any(map(math.isnan, values)):
-        return None
-    reached = trial.last_step if view.settings.ordered else len(trial.curve)
-    key = rank_key(values[objective_index], view.directions[objective_index])
-    return (-reached, key, trial.number)
-
-
-def next_leaders(view: StudyView, completed: TrialView) -> list[int]:
-    """`view.leaders` once one more trial is complete."""
-
-    def values(number: int) -> tuple[float, ...]:
-        return view.trials[number].final_values or ()
-
-    def beats(first: int, second: int) -> bool:
-        return dominates(values(first), values(second), view.directions)
-
-    number = completed.number
-    if any(beats(leader, number) for leader in view.leaders):
-        return view.leaders
-    front = sorted([number, *(leader for leader in view.leaders if not beats(number, leader))])
-    return front if len(view.directions) > 1 else front[:1]
 
 
 def lineage(view: StudyView, trial: TrialView) -> list[TrialView]:
@@ -197,17 +177,47 @@ def replica_of(trial: TrialView, replicate: object) -> Replica:
     return trial.replicas[index]
 
 
-def last_checkpoint(trial: TrialView, replicate: object) -> Checkpoint:
-    """The checkpoint that the trial left off with. An earlier one would be another model."""
-    replica = replica_of(trial, replicate)
-    if replica.last_step in replica.gone or (replica.gone and not replica.checkpoints):
+def scored_checkpoint(trial: TrialView, replicate: int) -> Checkpoint | None:
+    """Return the checkpoint that goes with the trial's score, if it exists."""
+    replica = trial.replicas[replicate]
+    if trial.peak:
+        return replica.checkpoints.get(trial.steps_at(trial.peak.step)[replicate])
+    if trial.stands_on_earlier:
+        return earlier_checkpoint(trial, replicate)
+    # If the last one is gone, one from before would be another model.
+    return None if replica.last_step in replica.gone else replica.latest_checkpoint
+
+
+def earlier_checkpoint(trial: TrialView, replicate: int) -> Checkpoint | None:
+    """Return the checkpoint of the result that a reopened trial had, if it exists."""
+    if trial.earlier is None:
+        return None
+    replica, step = trial.replicas[replicate], trial.steps_at(trial.earlier.step)[replicate]
+    saved = (at for at in (*replica.checkpoints, *replica.gone) if at <= step)
+    return replica.checkpoints.get(max(saved, default=step))
+
+
+def require_checkpoint(view: StudyView, trial: TrialView, replicate: object) -> Checkpoint:
+    """Return the checkpoint that goes with the trial's score, or raise with why there is none."""
+    replica, number = replica_of(trial, replicate), trial.number
+    if found := scored_checkpoint(trial, checks.whole("replicate", replicate)):
+        return found
+    if trial.source == "added":
+        raise NoResultError(f"Trial {number} is a result from elsewhere, so it has no weights.")
+    if any(holder.trial == number for holder in view.missing.values()):
         raise NoResultError(
-            f"Trial {trial.number}'s last checkpoint was deleted: once a trial ends, it is kept "
-            "only while the trial is the best. To keep every one, use trial.record_checkpoint."
+            f"Trial {number}'s checkpoint is missing or damaged. If the database was moved, move "
+            "its checkpoint folder with it."
         )
-    if replica.latest_checkpoint is None:
-        raise NoResultError(f"Trial {trial.number} saved nothing. Pass state= to trial.report.")
-    return replica.latest_checkpoint
+    if replica.gone or replica.checkpoints or (trial.peak and view.managed):
+        which = f"checkpoint at {view.unit} {trial.peak.step}" if trial.peak else "last checkpoint"
+        fate = "was not kept" if trial.peak else "was deleted"
+        raise NoResultError(
+            f"Trial {number}'s {which} {fate}: a study keeps those of its best "
+            f"keep_best={view.settings.keep_best}. Train it again with study.replay(objective, "
+            f"{number}). To keep more, raise keep_best or use trial.record_checkpoint."
+        )
+    raise NoResultError(f"Trial {number} saved nothing. Pass state= to trial.report.")
 
 
 def trial_or_best(view: StudyView, number: int | None) -> TrialView:
@@ -217,7 +227,13 @@ def trial_or_best(view: StudyView, number: int | None) -> TrialView:
         raise NoResultError(
             "With several objectives no one trial is best. Pick one from study.pareto_front."
         )
-    if (found := best(view)) is None:
+    if (found := standings.best(view)) is None:
+        if nearest := next((trial for trial in standings.top(view) if trial.violation), None):
+            raise NoResultError(
+                f"No trial of study {view.name!r} is feasible. The nearest is trial "
+                f"{nearest.number}, with {show_constraints(nearest.constraints)}; a constraint "
+                "must be at or below 0."
+            )
         raise NoResultError(f"Study {view.name!r} has no result yet: no trial has a value.")
     return found
 

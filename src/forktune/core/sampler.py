@@ -19,6 +19,10 @@ class Sampler(Plugin, ABC):
     def sample(self, study: StudyView, trial: TrialView, name: str, space: Space) -> Scalar:
         """Return a value in `space`. Draw from `study.rng(trial.number, name)`."""
 
+    def guide(self, study: StudyView, trial: TrialView, name: str) -> str | None:
+        """Return what `sample` draws this trial near, such as "the defaults", for the record."""
+        return None
+
     def reserve(self, study: StudyView) -> int | None:
         """Return a number for the trial about to be made, which `sample` reads as `trial.ticket`.
 

@@ -16,7 +16,7 @@ from forktune.core.plugin import Plugin
 from forktune.core.records import TrialView
 from forktune.core.results import FrozenTrial
 from forktune.core.sampler import Sampler
-from forktune.core.settings import Limits, SchedulerState
+from forktune.core.settings import Limits, SchedulerState, Settings
 from forktune.core.view import StudyView
 
 _OLDER_NAMES = (
@@ -103,7 +103,10 @@ class Scheduler(Plugin, ABC):
         """
 
     def on_trial_end(self, study: StudyView, trial: FrozenTrial) -> Iterable[Command]:
-        """Return commands to carry out, now that a trial is complete, pruned or failed."""
+        """Return commands to carry out, now that a trial is complete, pruned or failed.
+
+        It is not called for a trial that the user stops, discards or adds.
+        """
         return ()
 
     def resume_candidates(self, study: StudyView) -> Iterable[Command]:
@@ -142,6 +145,10 @@ class Scheduler(Plugin, ABC):
     def wants_new_trial(self, study: StudyView) -> bool:
         """Whether a free worker should start a new trial, rather than wait for running ones."""
         return True
+
+    def can_replay(self, revision: int, settings: Settings) -> bool:
+        """Whether an earlier revision decided as this one does in such a study, for `verify`."""
+        return False
 
     def default_sampler(self) -> Sampler | None:
         """Return the sampler for a new study that names none."""

@@ -1,6 +1,6 @@
 """What a study is, and how much of it to run."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 from msgspec.structs import replace
 
@@ -9,6 +9,9 @@ from forktune.core.ranking import Direction
 from forktune.core.stored import Stored
 
 INSTANCE = "instance"
+
+# Which of its reports a trial is scored by.
+Score: TypeAlias = Literal["last", "best"]
 
 
 class Recipe(Stored, frozen=True, omit_defaults=True):
@@ -49,8 +52,12 @@ class Settings(Stored, frozen=True, kw_only=True):
     rerun: Rerun | None = None
     # The name that it was made with, if it was renamed or copied since.
     original_name: str | None = None
-    # Whether the user named no sampler, so that a new scheduler brings its own. Format 1 never said.
+    # Whether the user named no sampler, so a new scheduler brings its own. None in format 1.
     sampler_is_default: bool | None = None
+    score: Score = "last"
+    keep_best: int = 1
+    # The name that its checkpoint folder was made under, if it was renamed since.
+    folder_name: str | None = None
 
     @property
     def ordered(self) -> bool:
@@ -70,6 +77,13 @@ class Limits(Stored, frozen=True, omit_defaults=True):
     max_forks: int | None = None
     # Why the caller is winding down, if it is: the engine has no clock to see a timeout by.
     halt: str | None = None
+    max_cost: float | None = None
+    # For planning alone: the run's timeout, and what the study's seconds will then have come to.
+    timeout: float | None = None
+    planned_seconds: float | None = None
+    workers: int = 1
+    # How many requests to stop the study had when the run began. One more winds the run down.
+    stops_seen: int | None = None
 
 
 NO_LIMITS = Limits()

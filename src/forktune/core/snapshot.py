@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from forktune.core.curve import Curve
-from forktune.core.events import Computed
+from forktune.core.events import Computed, Source
 from forktune.core.records import Attempt, AttemptId, Replica, TrialView
 from forktune.core.settings import CodeVersion, Limits, SchedulerState, Settings
 from forktune.core.space import Space
@@ -40,11 +40,13 @@ class _Study(Struct):
     scheduler_state: SchedulerState | None
     steps_spent: int
     cost_spent: float
+    seconds_spent: float
     has_stated_costs: bool
     code: CodeVersion | None
     last_computed: Computed | None
     roots: int
     forks: int
+    user_forks: int
     cold_forks: int
     forks_refused: int
     boundary_position: int
@@ -53,7 +55,18 @@ class _Study(Struct):
     managed: dict[str, Holder]
     missing: dict[str, Holder]
     leaders: list[int]
-    best_pruned: int | None
+    best_ended: list[int]
+    best_pruned: list[int]
+    longest_horizon: int
+    furthest_complete: float
+    calls: dict[str, list[int]]
+    stop_requests: int
+    discarded: int
+    sources: list[Source]
+    first_sampled: int | None
+    baseline: int | None
+    param_since: dict[str, int]
+    has_constraints: bool
 
 
 class _Rows(Generic[T]):

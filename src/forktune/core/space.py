@@ -7,6 +7,7 @@ from fractions import Fraction
 from itertools import islice
 from typing import Any, TypeAlias
 
+from msgspec import UNSET, UnsetType
 from msgspec.structs import force_setattr
 
 from forktune.core import checks
@@ -32,6 +33,7 @@ class _Range(_Space, frozen=True):
     step: float | None = None
     log: bool = False
     frozen: bool = False
+    default: float | None = None
 
     def _check_range(self) -> None:
         force_setattr(self, "log", checks.flag("log", self.log))
@@ -47,6 +49,10 @@ class _Range(_Space, frozen=True):
     def mutable(self) -> bool:
         """Whether a fork may change it."""
         return not self.frozen
+
+    @property
+    def has_default(self) -> bool:
+        return self.default is not None
 
     def from_unit(self, unit: float) -> float:
         """Return the value at a place in [0, 1]. Uniform places give its distribution."""
@@ -115,7 +121,10 @@ class _Range(_Space, frozen=True):
 
 
 class Float(_Range, frozen=True, tag="float"):
-    """A real number in [low, high]. A fork never changes a `frozen` one."""
+    """A real number in [low, high].
+
+    A fork never changes a `frozen` one. `default` is the value that you would use without tuning.
+    """
 
     def __post_init__(self) -> None:
         force_setattr(self, "low", checks.finite("low", self.low))
@@ -125,14 +134,16 @@ class Float(_Range, frozen=True, tag="float"):
             force_setattr(self, "step", checks.positive("step", self.step))
             if self.log:
                 raise InvalidArgumentError("a log range cannot have a step. Drop one of them.")
+        _check_default(self)
 
 
 class Int(_Range, frozen=True, tag="int"):
-    """An integer in [low, high]. A fork never changes a `frozen` one."""
+    """An integer in [low, high], with `frozen` and `default` as in `Float`."""
 
     low: int
     high: int
     step: int = 1
+    default: int | None = None
 
     def __post_init__(self) -> None:
         force_setattr(self, "low", checks.whole("low", self.low))
@@ -141,15 +152,25 @@ class Int(_Range, frozen=True, tag="int"):
         self._check_range()
         if self.log and self.step != 1:
             raise InvalidArgumentError("a log range cannot have a step. Drop one of them.")
+        _check_default(self)
 
 
 class _Choice(_Space, frozen=True, kw_only=True):
     """One of a few values. They tend to set a model's shape, so they are frozen by default."""
 
     frozen: bool = True
+    # None can be a choice, so it cannot stand for having no default.
+    default: Scalar | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         force_setattr(self, "frozen", checks.flag("frozen", self.frozen))
+        if self.default is None and None not in self.options:
+            force_setattr(self, "default", UNSET)
+        _check_default(self)
+
+    @property
+    def has_default(self) -> bool:
+        return self.default is not UNSET
 
     @property
     def options(self) -> tuple[Scalar, ...]:
@@ -188,7 +209,6 @@ class Categorical(_Choice, frozen=True, tag="categorical"):
     choices: tuple[Scalar, ...]
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         given: object = self.choices
         # A set's order differs between processes, and with it every draw.
         if not isinstance(given, Iterable) or isinstance(given, str | bytes | set | frozenset):
@@ -201,6 +221,7 @@ class Categorical(_Choice, frozen=True, tag="categorical"):
                 f"there are more than {MAX_CHOICES:,} choices. Suggest an integer index instead."
             )
         force_setattr(self, "choices", choices)
+        super().__post_init__()
 
     @property
     def options(self) -> tuple[Scalar, ...]:
@@ -236,6 +257,22 @@ def checked_spaces(spaces: object) -> dict[str, Space]:
         if not isinstance(space, Space):
             raise checks.refuse(f"The space of {name!r}", "Float, Int, Categorical or Bool", space)
     return {checks.key_name("A parameter's name", name): space for name, space in spaces.items()}
+
+
+def default_of(space: Space) -> Scalar:
+    """Return the default of a space that has one."""
+    assert space.default is not UNSET
+    return space.default
+
+
+def _check_default(space: _Range | _Choice) -> None:
+    if space.has_default:
+        try:
+            force_setattr(space, "default", space.admit(space.default))
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(
+                f"its default does not fit: {error} Widen the space, or change the default."
+            ) from None
 
 
 def _exact(number: float | None) -> Fraction:

@@ -32,3 +32,13 @@ TRANSITIONS: dict[TrialState, frozenset[TrialState]] = {
     TrialState.PRUNED: frozenset(),
     TrialState.FAILED: frozenset(),
 }
+
+# The further moves that a user's own request can make, such as resuming a pruned trial.
+STEERED_TRANSITIONS: dict[TrialState, frozenset[TrialState]] = {
+    TrialState.WAITING: frozenset({TrialState.COMPLETE, TrialState.FAILED}),
+    TrialState.RUNNING: frozenset(),
+    TrialState.PAUSED: frozenset({TrialState.COMPLETE}),
+    TrialState.COMPLETE: frozenset({TrialState.WAITING}),
+    TrialState.PRUNED: frozenset({TrialState.WAITING, TrialState.PAUSED}),
+    TrialState.FAILED: frozenset(),
+}

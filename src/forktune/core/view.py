@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from forktune.core import checks
 from forktune.core.aggregate import mean
-from forktune.core.events import Computed
+from forktune.core.events import Checkpoint, Computed, Source
 from forktune.core.ranking import Direction, Ranking
 from forktune.core.records import Attempt, AttemptId, Replica, TrialView
 from forktune.core.seeds import derive_rng
@@ -25,6 +25,7 @@ class Holder(NamedTuple):
     step: int
     # The length of the log when it was made.
     made_at: int
+    checkpoint: Checkpoint
 
 
 class SlowWorkNeeded(BaseException):
@@ -61,6 +62,7 @@ class StudyView:
         self.by_state: dict[TrialState, dict[int, TrialView]] = {state: {} for state in TrialState}
         self.steps_spent = 0
         self.cost_spent = 0.0
+        self.seconds_spent = 0.0
         # Whether any report has given `cost=`. Seconds outside reports are then no cost.
         self.has_stated_costs = False
         self.code: CodeVersion | None = None
@@ -70,6 +72,8 @@ class StudyView:
         # Sampled and enqueued trials that have started: what `trials` bounds.
         self.roots = 0
         self.forks = 0
+        # Those of them that the user asked for, which `max_forks` does not bound.
+        self.user_forks = 0
         self.cold_forks = 0
         self.forks_refused = 0
         # The length of the log when a population last stood still, for its samplers to read.
@@ -82,12 +86,27 @@ class StudyView:
         # What each request's token made, so that a retry makes nothing more.
         self.claims: dict[str, AttemptId] = {}
         self.enqueues: dict[str, int] = {}
+        # The trials that users' calls made, by a digest of the call.
+        self.calls: dict[str, list[int]] = {}
+        self.stop_requests = 0
+        self.discarded = 0
+        self.sources: list[Source] = []
+        # The first sampled trial, and the one that took the spaces' defaults.
+        self.first_sampled: int | None = None
+        self.baseline: int | None = None
+        # For each parameter, how many trials there were when it was first asked for.
+        self.param_since: dict[str, int] = {}
+        self.has_constraints = False
         self.managed: dict[str, Holder] = {}
         # Managed checkpoints that could not be read, and may come back.
         self.missing: dict[str, Holder] = {}
-        # The best complete trials: one, or with several objectives the Pareto front.
+        # The best trials that have a result: one, or with several objectives the Pareto front.
         self.leaders: list[int] = []
-        self.best_pruned: int | None = None
+        # What `standings` keeps up, so that finding the best rescans nothing.
+        self.best_ended: list[int] = []
+        self.best_pruned: list[int] = []
+        self.longest_horizon = 0
+        self.furthest_complete = -1.0
         # Each with the trials that have changed since it was last read.
         self._indexes: dict[Hashable, tuple[Index, set[int]]] = {}
         self._levels: list[int] = []
@@ -140,8 +159,22 @@ class StudyView:
         return len(record.curve) + (record.curve.at(step) is None) >= horizon
 
     def score(self, trial: TrialView) -> tuple[float, ...] | None:
-        """What the trial ended with, else what its reports give."""
-        return trial.final_values if trial.state.finished else self.reported_score(trial)
+        """Return what the trial ended with, or else what its reports give."""
+        if trial.state.finished:
+            return trial.final_values
+        if trial.peak:
+            return trial.peak.values
+        if trial.earlier and trial.stands_on_earlier:
+            return trial.earlier.values
+        return self.reported_score(trial)
+
+    def scored_step(self, trial: TrialView) -> int | None:
+        """Return the step that the trial's score belongs to. Instances have none."""
+        if trial.peak:
+            return trial.peak.step
+        if trial.earlier and trial.stands_on_earlier:
+            return trial.earlier.step
+        return trial.last_step if self.settings.ordered else None
 
     def reported_score(self, record: TrialView | Replica) -> tuple[float, ...] | None:
         """The last report, or over instances their mean."""
@@ -186,12 +219,13 @@ class StudyView:
 
     def index(self, key: Hashable, make: Callable[[], IndexT]) -> IndexT:
         """The index stored under `key`, updated for just the trials that have changed."""
-        if key not in self._indexes:
-            self._indexes[key] = (make(), set(range(len(self.trials))))
-        index, changed = self._indexes[key]
-        for number in sorted(changed):
-            index.update(self, self.trials[number])
-        changed.clear()
+        if (found := self._indexes.get(key)) is None:
+            found = self._indexes[key] = (make(), set(range(len(self.trials))))
+        index, changed = found
+        if changed:
+            for number in sorted(changed):
+                index.update(self, self.trials[number])
+            changed.clear()
         return cast(IndexT, index)
 
     def touch(self, trial: TrialView) -> None:
@@ -207,8 +241,7 @@ class StudyView:
 
 
 def _place(ranking: Ranking, trial: TrialView, level: int, objective_index: int) -> None:
-    point = trial.curve.first_from(level)
-    if point and trial.start_step < level and trial.counts:
+    if point := trial.ranked_at(level):
         ranking.put(trial.number, point.step, point.values[objective_index])
     else:
         ranking.discard(trial.number)

@@ -1,6 +1,8 @@
 """How numbers and users' text read in reasons and messages."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from itertools import groupby
 
 _MOST_LISTED = 8
@@ -34,12 +36,32 @@ def count(number: int, noun: str) -> str:
 
 
 def show_trials(numbers: Sequence[int]) -> str:
+    return show_numbers("trial", numbers)
+
+
+def show_numbers(noun: str, numbers: Sequence[int]) -> str:
     """Return, for ascending numbers, such words as "trial 3" or "trials 0 to 4, 7 and 9"."""
     parts: list[str] = []
     for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
         run = [number for _, number in pairs]
         parts += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else map(str, run)
+    noun = count(len(numbers), noun).partition(" ")[2]
     if len(parts) > _MOST_LISTED:
-        return f"trials {', '.join(parts[:_MOST_LISTED])} and others ({len(numbers):,} in all)"
-    listed = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
-    return f"trial {listed}" if len(numbers) == 1 else f"trials {listed}"
+        first = ", ".join(parts[: _MOST_LISTED - 1])
+        return f"{noun} {first}, … {parts[-1]} ({len(numbers):,} in all)"
+    return f"{noun} {' and '.join(filter(None, [', '.join(parts[:-1]), parts[-1]]))}"
+
+
+def show_constraints(constraints: Mapping[str, float]) -> str:
+    """Return those that are not met, as in "latency = 3.5"."""
+    broken = (f"{name} = {show(value)}" for name, value in constraints.items() if not value <= 0)
+    return printable(", ".join(broken))
+
+
+def as_argument(value: object) -> str:
+    """Return a parameter's value as a program is given it."""
+    if isinstance(value, float) and -math.inf < value < 0:
+        return format(Decimal(repr(value)), "f")  # argparse takes -5e-05 for an option.
+    if value is None or isinstance(value, bool):
+        return "" if value is None else str(value).lower()
+    return str(value)

@@ -1,16 +1,16 @@
 """The worker's side of one attempt: it sends requests to the driver, and saves when told to."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, NamedTuple, NoReturn, Protocol, cast
 
 import msgspec
 
 from forktune.core import checks
 from forktune.core.checks import Scalar
-from forktune.core.decisions import AnyDecision, ShrinkPerturb
+from forktune.core.decisions import CONTINUE, AnyDecision, Prune, ShrinkPerturb
 from forktune.core.errors import (
     ForktuneError,
     InvalidArgumentError,
@@ -52,6 +52,12 @@ class Unwind(BaseException):
         self.error = error
 
 
+class Files(NamedTuple):
+    """As `state=`, a function that fills a checkpoint's folder, called only if one is needed."""
+
+    write: Callable[[Path], object]
+
+
 class RunningAttempt:
     """The state behind a `Trial`. An `asked` one is driven by the user's own loop."""
 
@@ -66,6 +72,7 @@ class RunningAttempt:
         self.params = dict(assignment.params)
         self.stopwatch = Stopwatch()
         self.stopped = False
+        self.decision: AnyDecision = CONTINUE
         self.has_reported = False
         # Which of "params", "checkpoint" and "restart_mode" the objective has looked at.
         self.has_read: set[str] = set()
@@ -105,13 +112,45 @@ class RunningAttempt:
             if type(reply) is SaveFirst:
                 reply = self.send(self._with_checkpoint(request, state))
         self.stopwatch.note_reported()
-        self._unsaved = None if saver.pending or reply.stops else state
+        self._unsaved = (
+            state if self.assignment.saves_last and not (saver.pending or reply.stops) else None
+        )
         saver.pending, self.stopped, self.has_reported = None, reply.stops, True
-        return cast(AnyDecision, reply)
+        self.decision = cast(AnyDecision, reply)
+        return self.decision
+
+    @property
+    def is_a_programs(self) -> bool:
+        """Whether it comes from `current_trial`, so that running the script again finds it too."""
+        return False
+
+    @property
+    def rank(self) -> int:
+        """Which of the trial's processes this is. Only a program's trial can have several."""
+        return 0
+
+    def checked_values(self, value: object) -> tuple[float, ...]:
+        return checks.objective_values(value, self.assignment.objectives)
+
+    def settle_last_state(self, *, is_current: bool) -> None:
+        """Save the last report's state now, before it can change. If it has changed, drop it."""
+        state, self._unsaved = self._unsaved, None
+        if state is not None and is_current:
+            self._save(state)
+        elif state is not None:
+            self.link.warn(
+                "trained past",
+                f"Trial {self.assignment.number} trained on after its last report, so the weights "
+                "that earned its score are gone. Have it evaluate where its training ends.",
+            )
+
+    def leave(self) -> NoReturn:
+        """Leave the objective, as the trial has stopped."""
+        raise Unwind
 
     def give_up(self, reason: str) -> None:
         self.send(GiveUp(self.id, reason, self.stopwatch.rest()))
-        self.stopped = True
+        self.stopped, self.decision = True, Prune(reason)
 
     def finish(self, value: object) -> Finish:
         """Return the request that ends this attempt with what the objective returned."""
@@ -119,8 +158,7 @@ class RunningAttempt:
             return Finish(self.id)
         objectives = self.assignment.objectives
         values = None if value is None else checks.objective_values(value, objectives)
-        unused = self.assignment.undeclared - self._spaces.keys()
-        if unused and "params" not in self.has_read:
+        if (unused := self.unused_parameters()) and "params" not in self.has_read:
             names, number = ", ".join(map(repr, sorted(unused))), self.assignment.number
             self.link.warn(
                 f"unused {names}",
@@ -129,6 +167,10 @@ class RunningAttempt:
         pending, state, self._unsaved = self.saver.pending, self._unsaved, None
         checkpoint = self._save(None if pending and not pending.managed else state)
         return Finish(self.id, values, checkpoint, self.stopwatch.rest())
+
+    def unused_parameters(self) -> frozenset[str]:
+        """Return the enqueued parameters that the objective has not asked for."""
+        return self.assignment.undeclared - self._spaces.keys()
 
     def timed(self, failure: Fail) -> Fail:
         """Return the failure with the seconds that led up to it."""
@@ -173,7 +215,8 @@ class RunningAttempt:
 
     def _with_checkpoint(self, request: Report, state: object = None) -> Report:
         checkpoint = self._save(state)
-        return msgspec.structs.replace(request, checkpoint=checkpoint, seconds=self.stopwatch.lap())
+        seconds = self.stopwatch.lap() if checkpoint and checkpoint.managed else request.seconds
+        return msgspec.structs.replace(request, checkpoint=checkpoint, seconds=seconds)
 
     def _save(self, state: object) -> Checkpoint | None:
         """Store what is bound to the next report, with `state` if there is one, and return it."""
@@ -183,7 +226,11 @@ class RunningAttempt:
         with self.storage_errors_unwind():
             if state is None:
                 return saver.sealed()
-            saver.add_state(state)
+            if isinstance(state, Files):
+                with saver.filling(saver.new_folder()) as folder:
+                    state.write(folder)
+            else:
+                saver.add_state(state)
             checkpoint = saver.sealed()
         self._saved_at = time.monotonic()
         return checkpoint

@@ -4,8 +4,8 @@ import time
 
 
 class Stopwatch:
-    def __init__(self) -> None:
-        self._since = time.perf_counter()
+    def __init__(self, elapsed: float = 0) -> None:
+        self._since = time.perf_counter() - elapsed
         self._lap_end = self._since
         self._has_reported = False
         # Until the first report: how long the attempt took to begin training, if it has.
@@ -20,7 +20,7 @@ class Stopwatch:
     def lap(self) -> float:
         """Return the seconds since the last report, or else since it was ready."""
         self._lap_end = time.perf_counter()
-        return round(self._lap_end - self._since, 6)
+        return int((self._lap_end - self._since) * 1e6) / 1e6  # Microseconds keep the log short.
 
     def note_reported(self) -> None:
         """The last lap is on record, so the next starts where it ended."""

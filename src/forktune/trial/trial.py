@@ -1,17 +1,21 @@
 """`Trial`: what an objective holds."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast, overload
+
+from msgspec import UNSET, UnsetType
 
 from forktune.core import checks
 from forktune.core.checks import Scalar
 from forktune.core.decisions import AnyDecision, RestartMode
 from forktune.core.errors import InvalidArgumentError
-from forktune.core.requests import Report, SetAttr
+from forktune.core.requests import Report, SetAttr, SetConstraint
 from forktune.core.space import Bool, Categorical, Float, Int, Space
-from forktune.trial.attempt import RunningAttempt, Unwind
+from forktune.trial.attempt import RunningAttempt
 
 T = TypeVar("T")
 Choice = TypeVar("Choice", bound=Scalar)
@@ -88,9 +92,13 @@ class Trial:
         step: float | None = None,
         log: bool = False,
         frozen: bool = False,
+        default: float | None = None,
     ) -> float:
-        """A number in [low, high]. A fork never changes a `frozen` one."""
-        return cast(float, self._suggest(name, Float, low, high, step, log, frozen))
+        """Return a number in [low, high]. A fork never changes a `frozen` one.
+
+        `default` is the value that you would use without tuning. The study's first trial takes it.
+        """
+        return cast(float, self._suggest(name, Float, low, high, step, log, frozen, default))
 
     def suggest_int(
         self,
@@ -101,19 +109,36 @@ class Trial:
         step: int = 1,
         log: bool = False,
         frozen: bool = False,
+        default: int | None = None,
     ) -> int:
-        """An integer in [low, high]. Make it `frozen` if it sets the model's shape."""
-        return cast(int, self._suggest(name, Int, low, high, step, log, frozen))
+        """Return an integer in [low, high]. Make it `frozen` if it sets the model's shape."""
+        return cast(int, self._suggest(name, Int, low, high, step, log, frozen, default))
 
     def suggest_categorical(
-        self, name: str, choices: Sequence[Choice], *, frozen: bool = True
+        self,
+        name: str,
+        choices: Sequence[Choice],
+        *,
+        frozen: bool = True,
+        default: Choice | UnsetType = UNSET,
     ) -> Choice:
-        """One of `choices`. A fork never changes it, whatever `frozen` says."""
-        return cast(Choice, self._suggest(name, Categorical, choices))
+        """Return one of `choices`. A fork may change it only with `frozen=False`."""
+        kind = partial(Categorical, frozen=frozen, default=default)
+        return cast(Choice, self._suggest(name, kind, choices))
 
-    def suggest_bool(self, name: str, *, frozen: bool = True) -> bool:
-        """False or True. A fork never changes it, whatever `frozen` says."""
-        return cast(bool, self._suggest(name, Bool))
+    def suggest_bool(self, name: str, *, frozen: bool = True, default: bool | None = None) -> bool:
+        """Return False or True. A fork may change it only with `frozen=False`."""
+        return cast(bool, self._suggest(name, partial(Bool, frozen=frozen, default=default)))
+
+    def set_constraint(self, name: str, value: float) -> None:
+        """Record a constraint, which is met at or below zero. A later value replaces it.
+
+        A trial that does not meet all of its constraints ranks behind every trial that does.
+        """
+        name = checks.key_name("A constraint's name", name)
+        if math.isnan(number := checks.real(f"Constraint {name!r}", value)):
+            raise checks.refuse(f"Constraint {name!r}", "a number, above 0 if it is broken", value)
+        self._attempt.send(SetConstraint(self._assignment.attempt, name, number))
 
     def set_attr(self, name: str, value: Any) -> None:
         """Store a JSON value with the trial."""
@@ -152,7 +177,7 @@ class Trial:
         request = Report(
             self._assignment.attempt,
             checks.whole("step", step, minimum=0),
-            checks.objective_values(value, self._assignment.objectives),
+            self._attempt.checked_values(value),
             None if metrics is None else checks.metrics(metrics),
             None,
             state is not None,
@@ -162,7 +187,7 @@ class Trial:
         )
         decision = self._attempt.report(request, state)
         if decision.stops and unwind and not self._attempt.asked:
-            raise Unwind
+            self._attempt.leave()
         return decision
 
     def prune(self, reason: str = "The objective pruned it.") -> None:
@@ -172,7 +197,7 @@ class Trial:
         """
         self._attempt.give_up(checks.label("reason", reason))
         if not self._attempt.asked:
-            raise Unwind
+            self._attempt.leave()
 
     def record_checkpoint(self, ref: str) -> None:
         """Bind a reference of your own to the next report. forktune never touches what it names."""
@@ -214,4 +239,4 @@ class Trial:
 
 def attempt_of(trial: Trial) -> RunningAttempt:
     """Return the attempt behind a trial. This is the package's one way past `Trial`'s surface."""
-    return trial._attempt
+    return trial._attempt  # noqa: SLF001

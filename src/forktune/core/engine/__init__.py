@@ -10,7 +10,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from forktune.core import requests
-from forktune.core.engine import claims, endings, params, reports, retention, setup
+from forktune.core.engine import (
+    by_hand,
+    claims,
+    endings,
+    params,
+    reports,
+    retention,
+    setup,
+    steering,
+)
 from forktune.core.engine.turn import Plugins, Turn
 from forktune.core.events import Configured, Planned
 from forktune.core.requests import Request
@@ -20,7 +29,16 @@ __all__ = ["Plugins", "Turn", "handle"]
 _HANDLERS: dict[type, Callable[[Turn, Any], Any]] = {
     requests.Configure: setup.configure,
     requests.BeginRun: setup.begin_run,
-    requests.Enqueue: params.enqueue,
+    requests.Learn: setup.learn,
+    requests.Enqueue: by_hand.enqueue,
+    requests.ForkByHand: by_hand.fork,
+    requests.Add: by_hand.add,
+    requests.StopTrial: steering.stop_trial,
+    requests.StopRuns: steering.stop_runs,
+    requests.ResumeTrial: steering.resume,
+    requests.Discard: steering.discard,
+    requests.Restore: steering.restore,
+    requests.SetConstraint: params.set_constraint,
     requests.Claim: claims.claim,
     requests.Suggest: params.suggest,
     requests.SetAttr: params.set_attr,
@@ -45,9 +63,9 @@ def handle(turn: Turn, request: Request) -> Any:
 
     If it raises, the events must not be stored; and if there are any, the view is spoilt.
     """
-    if _may_decide(request):
+    if type(request) in _DECIDING or (type(request) is requests.Release and request.counts):
         _record_context(turn)
-    if isinstance(request, requests.Claim | requests.Report) and request.computed:
+    if isinstance(request, requests.Postponable) and request.computed:
         turn.emit(request.computed)
     reply = _HANDLERS[type(request)](turn, request)
     turn.keep_scheduler_state()
@@ -61,9 +79,3 @@ def _record_context(turn: Turn) -> None:
         turn.emit(Configured(settings, keeps_state=True))
     if turn.limits.max_forks != view.plan.max_forks:
         turn.emit(Planned(replace(view.plan, max_forks=turn.limits.max_forks)))
-
-
-def _may_decide(request: Request) -> bool:
-    if isinstance(request, requests.Release):
-        return request.counts
-    return type(request) in _DECIDING

@@ -1,5 +1,9 @@
 """Carrying out what a scheduler decided, within the rules that bind every scheduler."""
 
+import math
+
+from msgspec.structs import replace
+
 from forktune.core.decisions import (
     CONTINUE,
     AnyCommand,
@@ -11,23 +15,31 @@ from forktune.core.decisions import (
     Resume,
     Spawn,
 )
-from forktune.core.engine import forks
+from forktune.core.engine import cautions, forks
 from forktune.core.engine.turn import HOW_TO_SAVE, Turn, blame
 from forktune.core.events import Commanded, Decided, Ended, Paused, Reprieved, Woken
 from forktune.core.records import TrialView
 from forktune.core.results import freeze
 from forktune.core.scheduler import Scheduler
 from forktune.core.states import TrialState
+from forktune.core.view import StudyView
+from forktune.core.wording import show_constraints
 
 
 def judge(turn: Turn, trial: TrialView, step: int, values: tuple[float, ...]) -> bool:
     """Put a new point of the trial's curve to the scheduler, unless it is past judging."""
     view = turn.view
-    if trial.finishing_from is not None or view.is_final(trial, step):
+    if not is_judged(view, trial, step, values):
         return False
     decision = turn.consult(lambda scheduler: scheduler.on_report(view, trial, step, values))
     carry_out(turn, trial, step, decision)
     return True
+
+
+def is_judged(view: StudyView, trial: TrialView, step: int, values: tuple[float, ...]) -> bool:
+    if trial.finishing_from is not None or view.is_final(trial, step):
+        return False
+    return not trial.protected or not all(map(math.isfinite, values))  # A baseline may diverge.
 
 
 def carry_out(turn: Turn, trial: TrialView, step: int, decision: object) -> AnyDecision:
@@ -40,6 +52,9 @@ def carry_out(turn: Turn, trial: TrialView, step: int, decision: object) -> AnyD
         if verdict != trial.delayed_verdict:
             turn.emit(Reprieved(trial.number, step, verdict))
         return CONTINUE
+    if trial.violation and decision.stops:
+        note = f"It ranks as NaN, since it is infeasible: {show_constraints(trial.constraints)}."
+        decision = replace(decision, reason=f"{decision.reason} {note}")
     if isinstance(decision, Pause):
         return _pause(turn, trial, step, decision)
     if isinstance(decision, Prune):
@@ -81,6 +96,8 @@ def obey(turn: Turn, command: object) -> None:
         return
     elif trial.last_step is not None and turn.view.is_final(trial, trial.last_step):
         turn.emit(Commanded(command, overruled="It has made its final report."))
+    elif trial.protected:
+        turn.emit(Commanded(command, overruled="The user wants it trained to the horizon."))
     else:
         turn.emit(Commanded(command))
         prune(turn, trial, command.reason)
@@ -91,18 +108,39 @@ def prune(turn: Turn, trial: TrialView, reason: str) -> None:
 
 
 def end(turn: Turn, event: Ended) -> None:
-    view = turn.view
-    turn.emit(event)
+    view, trial = turn.view, turn.view.trials[event.trial]
+    turn.emit(_with_fallback(turn, trial, event))
+    turn.notices |= cautions.after_ending(view, trial)
+    if event.by_user:  # It may come from a process that lacks the user's own scheduler.
+        return
     # Freezing copies the whole curve, which is wasted on a scheduler that does not listen.
     if type(turn.scheduler).on_trial_end is not Scheduler.on_trial_end:
-        frozen = freeze(view, view.trials[event.trial])
+        frozen = freeze(view, trial)
         for command in turn.consult(
             lambda scheduler: list(scheduler.on_trial_end(view, frozen) or ())
         ):
             obey(turn, command)
     if type(turn.scheduler).cautions_after is not Scheduler.cautions_after:
-        trial = view.trials[event.trial]
         turn.caution(turn.consult(lambda scheduler: list(scheduler.cautions_after(view, trial))))
+    if trial.spaces and turn.has_sampler:
+        turn.caution(turn.ask_sampler(lambda sampler: list(sampler.cautions_after(view, trial))))
+
+
+def _with_fallback(turn: Turn, trial: TrialView, event: Ended) -> Ended:
+    """A trial that a raised horizon reopened keeps its result, unless it trains on to a new one."""
+    view, earlier = turn.view, trial.earlier
+    has_failed = event.state is TrialState.FAILED
+    if not earlier or event.falls_back or trial.discarded:
+        return event
+    if not (trial.stands_on_earlier or has_failed):
+        return event
+    cause = event.reason or "The objective returned without training further."
+    reason = f"It keeps its result at {view.unit} {earlier.step}. {cause}"
+    if has_failed or event.state is TrialState.COMPLETE:
+        headline = reason.partition("\n")[0]
+        turn.caution([f"Trial {trial.number} did not reach the raised horizon. {headline}"])
+    values = trial.peak.values if trial.peak else earlier.values
+    return replace(event, state=TrialState.COMPLETE, values=values, reason=reason, falls_back=True)
 
 
 def _pause(turn: Turn, trial: TrialView, step: int, decision: Pause) -> AnyDecision:

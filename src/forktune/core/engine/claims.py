@@ -1,11 +1,11 @@
 """Handing out work: what a free worker does next."""
 
+from forktune.core import standings
 from forktune.core.engine import actions, fans
 from forktune.core.engine.turn import Turn, blame
 from forktune.core.events import Checkpoint, Created, Started, Woken
 from forktune.core.records import Attempt, Replica, TrialView
 from forktune.core.requests import Assignment, Claim, Done, Wait
-from forktune.core.results import furthest_best
 from forktune.core.scheduler import PopulationDecision, PopulationReport, Scheduler
 from forktune.core.seeds import replicate_seed
 from forktune.core.states import TrialState
@@ -18,11 +18,11 @@ def claim(turn: Turn, request: Claim) -> Assignment | Wait | Done:
         turn.consult(lambda scheduler: None)  # A state that it cannot read must start nothing.
         if turn.limits.halt:
             return Done("halt")
-        if turn.budget_spent():
+        if turn.budget_spent() or turn.cost_spent():
             return Done("budget")
         with turn.under_own_limits():
             if request.peek and (_has_room(turn) or _next_trial(turn)):
-                return Wait()
+                return Wait(has_work=True)
             if (trial := _next_trial(turn)) is None:
                 return Wait() if _may_bring_work(turn) else Done("trials")
             _start(turn, trial, request)
@@ -94,7 +94,7 @@ def _past_the_barrier(turn: Turn) -> TrialView | None:
     if not turn.consult(lambda scheduler: scheduler.capabilities.synchronous):
         return None
     reports = {
-        number: PopulationReport(trial, trial.last_step or 0, view.score(trial) or ())
+        number: PopulationReport(trial, trial.last_step or 0, view.reported_score(trial) or ())
         for number, trial in sorted(view.by_state[TrialState.PAUSED].items())
     }
     verdicts = turn.consult_at_leisure(
@@ -116,13 +116,24 @@ def _past_the_barrier(turn: Turn) -> TrialView | None:
 def _finisher(turn: Turn) -> TrialView | None:
     """Leave the user one fully trained model, rather than only paused ones."""
     view = turn.view
-    if view.by_state[TrialState.COMPLETE]:
-        return None
     paused = view.by_state[TrialState.PAUSED].values()
-    if trial := furthest_best(view, paused, turn.scheduler.objective_index):
-        reason = "No trial is complete and nothing else is left, so the best paused one finishes."
-        turn.emit(Woken(trial.number, reason, to_finish=True))
+    trial = standings.furthest_best(view, paused, turn.scheduler.objective_index)
+    if trial is None or any(
+        _is_trained_through(view, each, trial)
+        for each in view.by_state[TrialState.COMPLETE].values()
+    ):
+        return None
+    reason = "No trial is fully trained and nothing else is left, so the best paused one finishes."
+    turn.emit(Woken(trial.number, reason, to_finish=True))
     return trial
+
+
+def _is_trained_through(view: StudyView, complete: TrialView, paused: TrialView) -> bool:
+    """Whether a complete trial is such a model. One that returned early may be a penalty."""
+    if not complete.counts or complete.source == "added" or complete.violation > paused.violation:
+        return False
+    end = view.horizon or 0
+    return complete.finishing_from is not None or standings.reached(view, complete) >= end
 
 
 def _may_bring_work(turn: Turn) -> bool:
@@ -155,4 +166,7 @@ def _assignment(view: StudyView, attempt: Attempt) -> Assignment:
         seed=rerun.seeds[replicate] if rerun else replicate_seed(view.settings.seed, replicate),
         horizon=view.horizon,
         directions=view.directions,
+        saves_last=view.settings.score == "last",
+        study=view.name,
+        study_uid=view.settings.uid,
     )

@@ -7,7 +7,8 @@ from forktune.core.engine import actions, fans
 from forktune.core.engine.turn import Turn
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.events import Ended, Refunded, ReleaseCause, Released, Returned, Saved, Spent
-from forktune.core.records import Attempt, TrialView
+from forktune.core.ranking import rank_key
+from forktune.core.records import Attempt, Replica, TrialView
 from forktune.core.requests import Fail, Finish, GiveUp, Refund, Release
 from forktune.core.space import Int
 from forktune.core.states import TrialState
@@ -25,7 +26,7 @@ def finish(turn: Turn, request: Finish) -> None:
     if attempt.decision.stops:
         return
     replica = trial.replicas[replicate]
-    values = request.values or turn.view.reported_score(replica)
+    values = _result_of(turn, trial, replica, request.values)
     usable = values if values and not any(map(math.isnan, values)) else None
     if not attempt.open:
         if usable != (replica.result if trial.is_fan else trial.final_values):
@@ -45,6 +46,21 @@ def finish(turn: Turn, request: Finish) -> None:
         actions.end(turn, Ended(number, TrialState.COMPLETE, usable))
 
 
+def _result_of(
+    turn: Turn, trial: TrialView, replica: Replica, returned: tuple[float, ...] | None
+) -> tuple[float, ...] | None:
+    view = turn.view
+    if view.settings.score == "last" or not replica.curve:
+        return returned or view.reported_score(replica)
+    best = min(replica.curve.values, key=lambda values: rank_key(values[0], view.directions[0]))
+    if returned and not any(math.isclose(returned[0], v[0]) for v in replica.curve.values):
+        turn.notices["returned"] = (
+            f"Trial {trial.number} returned {show_values(returned)}, which is not used: under "
+            'score="best" a trial is scored by its best report. Store it with trial.set_attr.'
+        )
+    return best
+
+
 def take_return(turn: Turn, event: Returned) -> int:
     """One replicate is done, and with the last the trial. Says how many decisions that led to."""
     view, trial = turn.view, turn.view.trials[event.trial]
@@ -52,7 +68,8 @@ def take_return(turn: Turn, event: Returned) -> int:
     rows = [replica.result for replica in trial.replicas if replica.result]
     if len(rows) < len(trial.replicas):
         return fans.gather(turn, trial, None)
-    values = combine(rows, view.settings.aggregate, view.directions)
+    combined = combine(rows, view.settings.aggregate, view.directions)
+    values = trial.peak.values if trial.peak else combined
     if any(map(math.isnan, values)):
         reason = "Its final value is NaN: its replicates ended at opposite infinities."
         actions.end(turn, Ended(trial.number, TrialState.FAILED, None, reason))

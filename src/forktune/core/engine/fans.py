@@ -18,7 +18,7 @@ def sync_level(turn: Turn, trial: TrialView) -> int | None:
     if not view.settings.ordered or (view.horizon is not None and after >= view.horizon):
         return None
     level = None
-    if trial.finishing_from is None:
+    if trial.finishing_from is None and not trial.protected:
         level = turn.consult(lambda scheduler: scheduler.next_decision_step(view, trial, after))
     if level is None:
         return view.horizon

@@ -3,9 +3,10 @@
 from forktune.core.checks import Scalar
 from forktune.core.decisions import Fork, Fresh, Restart
 from forktune.core.engine.turn import HOW_TO_SAVE, Turn, blame
+from forktune.core.errors import InvalidArgumentError
 from forktune.core.events import Forked
 from forktune.core.records import TrialView
-from forktune.core.space import Numeric
+from forktune.core.space import Numeric, Space
 
 
 def plan(turn: Turn, fork: Fork | Restart, reporter: int | None, step: int | None) -> Forked | str:
@@ -15,8 +16,12 @@ def plan(turn: Turn, fork: Fork | Restart, reporter: int | None, step: int | Non
         raise blame(turn.scheduler, f"forked trial {fork.parent}, which does not exist.")
     donor = view.trials[fork.parent]
     mutation = _legal_mutation(turn, donor, fork.mutation)
-    if turn.limits.max_forks is not None and view.forks >= turn.limits.max_forks:
-        return f"max_forks={turn.limits.max_forks} is reached."
+    if (most := turn.limits.max_forks) is not None and view.forks - view.user_forks >= most:
+        return f"max_forks={most} is reached."
+    if donor.discarded or not donor.feasible:
+        return f"Trial {donor.number} is {'discarded' if donor.discarded else 'infeasible'}."
+    if donor.source == "added":
+        return f"Trial {donor.number} is a result from elsewhere, so it has no weights."
 
     mode = fork.mode if isinstance(fork, Restart) else None
     wanted = step if fork.step is None else fork.step
@@ -36,7 +41,8 @@ def plan(turn: Turn, fork: Fork | Restart, reporter: int | None, step: int | Non
     elif view.is_final(donor, max(donor.steps_at(donor_step))):
         return f"Trial {donor.number} is at the horizon, so a child has nothing to train."
     number = len(view.trials)
-    return Forked(number, donor.number, donor_step, checkpoints, mutation, reason, reporter, mode)
+    origin = (donor.number, donor_step, checkpoints, mutation, reason, reporter, mode)
+    return Forked(number, *origin, note=fork.note if isinstance(fork, Fork) else None)
 
 
 def _legal_mutation(turn: Turn, donor: TrialView, mutation: dict[str, Scalar]) -> dict[str, Scalar]:
@@ -48,13 +54,22 @@ def _legal_mutation(turn: Turn, donor: TrialView, mutation: dict[str, Scalar]) -
         if value == donor.params[name]:
             continue
         space = donor.spaces.get(name)
-        if not (isinstance(space, Numeric) and space.mutable):
+        if not (space and space.mutable):
             raise blame(
                 turn.scheduler,
                 f"tried to change {name!r} in a fork. Categorical, boolean and frozen parameters "
                 "keep the donor's value, or its checkpoint might not load. Leave it out.",
             )
-        if isinstance(value, bool) or not isinstance(value, int | float) or value != value:
-            raise blame(turn.scheduler, f"mutated {name!r} to {value!r}, which is not a number.")
-        legal[name] = space.fit(value)
+        legal[name] = _within(turn, name, space, value)
     return {name: value for name, value in legal.items() if value != donor.params[name]}
+
+
+def _within(turn: Turn, name: str, space: Space, value: Scalar) -> Scalar:
+    if not isinstance(space, Numeric):
+        try:
+            return space.admit(value)
+        except InvalidArgumentError as error:
+            raise blame(turn.scheduler, f"mutated {name!r}, but {error}") from None
+    if isinstance(value, bool) or not isinstance(value, int | float) or value != value:
+        raise blame(turn.scheduler, f"mutated {name!r} to {value!r}, which is not a number.")
+    return space.fit(value)

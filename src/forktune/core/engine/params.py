@@ -7,30 +7,33 @@ import msgspec
 from forktune.core.checks import Scalar
 from forktune.core.engine.turn import Plugins, Turn, blame
 from forktune.core.errors import InvalidArgumentError
-from forktune.core.events import AttrSet, Enqueued, ParamSet
-from forktune.core.fold import attr_bytes
-from forktune.core.records import TrialView
-from forktune.core.requests import Draw, Enqueue, SetAttr, Suggest
+from forktune.core.events import AttrSet, ConstraintSet, ParamSet
+from forktune.core.fold.trials import attr_bytes
+from forktune.core.records import Attempt, TrialView
+from forktune.core.requests import Draw, SetAttr, SetConstraint, Suggest
 from forktune.core.scheduler import PopulationReportMode
-from forktune.core.space import MAX_PARAMS, Numeric, Space
+from forktune.core.space import MAX_PARAMS, Numeric, Space, default_of
 from forktune.core.view import StudyView
 
 MAX_ATTR_BYTES = 2**20
 
 
-def enqueue(turn: Turn, request: Enqueue) -> int:
-    view = turn.view
-    if len(request.params) > MAX_PARAMS:
-        raise InvalidArgumentError(
-            f"A trial can have {MAX_PARAMS:,} parameters, not {len(request.params):,}."
-        )
-    if request.token not in view.enqueues:
-        turn.emit(Enqueued(len(view.trials), request.params, request.token))
-    return view.enqueues[request.token]
-
-
 def needs_draw(view: StudyView, request: Suggest) -> bool:
-    return request.draw is None and request.name not in view.trials[request.attempt.trial].params
+    is_new = request.name not in view.trials[request.attempt.trial].params
+    return request.draw is None and is_new
+
+
+def _takes_default(turn: Turn, trial: TrialView, attempt: Attempt, request: Suggest) -> bool:
+    """Whether the trial is the study's first, or had trained before the parameter existed."""
+    view = turn.view
+    if not request.space.has_default or view.settings.rerun:
+        return False
+    if attempt.start_step:
+        return trial.number < view.param_since.get(request.name, len(view.trials))
+    if view.baseline is not None:
+        return view.baseline == trial.number
+    # A grid's first point would be lost.
+    return trial.number in (0, view.first_sampled) and not turn.sampler.finite
 
 
 def with_draw(
@@ -49,10 +52,11 @@ def with_draw(
         view = as_of(view.boundary_position)
     try:
         value = request.space.admit(sampler.sample(view, trial, request.name, request.space))
+        guide = None if trial.spaces else sampler.guide(view, trial, request.name)
     except Exception as error:
         fault = f"failed on parameter {request.name!r}: {type(error).__name__}: {error}"
         raise blame(sampler, fault) from error
-    return msgspec.structs.replace(request, draw=Draw(value, view.position))
+    return msgspec.structs.replace(request, draw=Draw(value, view.position, guide))
 
 
 def suggest(turn: Turn, request: Suggest) -> Scalar:
@@ -70,13 +74,17 @@ def suggest(turn: Turn, request: Suggest) -> Scalar:
         raise InvalidArgumentError(
             f"Parameter {name!r} is one too many: a trial can have {MAX_PARAMS:,}."
         )
+    elif _takes_default(turn, trial, attempt, request):
+        turn.emit(ParamSet(trial.number, name, space, default_of(space), by_default=True))
     else:
         assert request.draw is not None, "a new parameter comes through with_draw"
-        turn.emit(ParamSet(trial.number, name, space, request.draw.value, request.draw.read_at))
+        value, read_at, guide = msgspec.structs.astuple(request.draw)
+        turn.emit(ParamSet(trial.number, name, space, value, read_at, guide=guide))
         if step := trial.late_params.get(name):
             turn.notices[f"late {name}"] = (
                 f"Trial {trial.number} had trained to {turn.view.unit} {step} before the objective "
-                f"asked for {name!r}. Its schedule has that parameter only from there on."
+                f"asked for {name!r}. Its schedule has that parameter only from there on. "
+                "To have such trials keep the value that they had, give it as default=."
             )
     return trial.params[name]
 
@@ -115,3 +123,14 @@ def set_attr(turn: Turn, request: SetAttr) -> None:
     # Compared as text, which tells 1 from True and takes NaN for itself.
     if request.name not in trial.attrs or repr(trial.attrs[request.name]) != repr(request.value):
         turn.emit(AttrSet(trial.number, request.name, request.value))
+
+
+def set_constraint(turn: Turn, request: SetConstraint) -> None:
+    number, replicate, _ = turn.attempt(request.attempt).id
+    known = turn.view.trials[number].replicas[replicate].constraints
+    if request.name not in known and len(known) >= MAX_PARAMS:
+        raise InvalidArgumentError(
+            f"Constraint {request.name!r} is one too many: a trial can have {MAX_PARAMS:,}."
+        )
+    if known.get(request.name) != request.value:
+        turn.emit(ConstraintSet(number, request.name, request.value, replicate))

@@ -1,10 +1,14 @@
 """Taking a report, and answering it."""
 
+import math
+
+from forktune.core import standings
 from forktune.core.decisions import AnyDecision
-from forktune.core.engine import actions, fans
+from forktune.core.engine import actions, cautions, fans
 from forktune.core.engine.turn import Turn
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.events import Checkpoint, Released, Reported
+from forktune.core.ranking import rank_key
 from forktune.core.records import Attempt, Replica, TrialView
 from forktune.core.requests import Report, SaveFirst
 from forktune.core.scheduler import Scheduler
@@ -25,11 +29,13 @@ def report(turn: Turn, request: Report) -> AnyDecision | SaveFirst:
         _check_not_overwritten(turn, replica, step, request.checkpoint)
 
     final = view.is_final(replica, step)
-    halt = None if final else _halt(turn, attempt.charge_for(step))
+    halt = None if final else _halt(turn, attempt.charge_for(step), request)
     if request.can_save and not request.checkpoint:
-        first = not replica.checkpoints
-        if first or final or halt or _may_stop_or_donate(turn, trial, step):
+        is_needed = halt or _may_be_the_result(turn, trial, replica, request, final=final)
+        if is_needed or _may_stop_or_donate(turn, trial, step):
             return SaveFirst()
+    if final and attempt.instances is None and view.is_final(replica, attempt.last_step or 0):
+        turn.notices["past the horizon"] = cautions.past_the_horizon(view, trial, step)
 
     if turn.may_postpone and type(turn.scheduler).before_report is not Scheduler.before_report:
         values = request.values
@@ -56,6 +62,23 @@ def record(turn: Turn, event: Reported) -> int:
     if trial.is_fan:
         return fans.gather(turn, trial, event.step)
     return not repeat and actions.judge(turn, trial, event.step, event.values)
+
+
+def _may_be_the_result(
+    turn: Turn, trial: TrialView, replica: Replica, request: Report, *, final: bool
+) -> bool:
+    view = turn.view
+    if view.settings.score == "last":
+        # The first is saved too, so that state that cannot be pickled shows at once.
+        return final or not replica.checkpoints
+    if trial.is_fan:  # Only the last replicate to get here will know the aggregate.
+        return True
+    (value,), (direction,), peak = request.values, view.directions, trial.peak
+    if peak and peak.step != request.step:
+        is_peak = rank_key(value, direction) < rank_key(peak.values[0], direction)
+    else:
+        is_peak = not math.isnan(value)
+    return is_peak and standings.could_enter(view, value)
 
 
 def _may_stop_or_donate(turn: Turn, trial: TrialView, step: int) -> bool:
@@ -97,10 +120,9 @@ def _check_order(attempt: Attempt, step: int) -> None:
 
 
 def _check_not_overwritten(turn: Turn, replica: Replica, step: int, checkpoint: Checkpoint) -> None:
-    if not (turn.view.forks or turn.scheduler.forks):
-        return
     inherited = replica.start_step if checkpoint == replica.inherited else step
-    if (earlier := replica.step_of_ref.get(checkpoint.ref, inherited)) != step:
+    earlier = replica.step_of_ref.get(checkpoint.ref, inherited)
+    if earlier != step and (turn.view.forks or turn.scheduler.forks):
         raise InvalidArgumentError(
             f"Checkpoint {checkpoint.ref!r} was recorded at step {earlier} and again at step "
             f"{step}, so it was overwritten, and a fork would load the wrong weights. Put the "
@@ -115,7 +137,11 @@ def _is_repeat(turn: Turn, replica: Replica, step: int) -> bool:
     return replica.curve.at(step) is not None
 
 
-def _halt(turn: Turn, charge: int) -> str | None:
+def _halt(turn: Turn, charge: int, request: Report) -> str | None:
     if turn.budget_spent(after=charge):
         return f"The budget of {count(turn.limits.budget or 0, turn.view.unit)} is spent."
+    if turn.limits.max_cost is not None:
+        seconds = (request.seconds or 0) + (request.startup or 0)
+        if turn.cost_spent(after=seconds if request.cost is None else request.cost):
+            return f"The cost has reached max_cost={turn.limits.max_cost:g}."
     return turn.limits.halt

@@ -5,16 +5,18 @@ from typing import Any
 import msgspec
 
 from forktune.core import checks
+from forktune.core.engine import steering
 from forktune.core.engine.turn import Plugins, Turn
 from forktune.core.errors import InvalidArgumentError
-from forktune.core.events import Configured, RunBegan
-from forktune.core.requests import BeginRun, Configure
+from forktune.core.events import Configured, Learnt, RunBegan
+from forktune.core.requests import BeginRun, Configure, Learn
+from forktune.core.sampler import Sampler
 from forktune.core.scheduler import Scheduler
 from forktune.core.settings import Limits, Recipe, Settings
 from forktune.core.view import StudyView
 from forktune.core.wording import show_trials
 
-CHANGEABLE = frozenset({"scheduler", "sampler", "horizon"})
+CHANGEABLE = frozenset({"scheduler", "sampler", "horizon", "keep_best"})
 
 
 def configure(turn: Turn, request: Configure) -> None:
@@ -30,6 +32,17 @@ def configure(turn: Turn, request: Configure) -> None:
         _take_up(turn, Configured(settings, keeps_state), new_scheduler=not same)
         if not same and "sampler" not in request.given:
             _warn_if_sampler_stays(turn, request.settings.sampler)
+        if stored.horizon and settings.horizon and stored.horizon < settings.horizon:
+            steering.reopen_after_raising(turn, stored.horizon)
+
+
+def learn(turn: Turn, request: Learn) -> None:
+    if turn.has_sampler and type(turn.sampler).guide is Sampler.guide:
+        name = type(turn.sampler).__name__
+        turn.caution([f"{name} does not use learn_from. TpeSampler, GpSampler and Auto's own do."])
+    for source in request.sources:
+        if source.uid not in {known.uid for known in turn.view.sources}:
+            turn.emit(Learnt(source))
 
 
 def _take_up(turn: Turn, event: Configured, *, new_scheduler: bool) -> None:
@@ -59,7 +72,7 @@ def begin_run(turn: Turn, request: BeginRun) -> None:
         trial
         for trial in view.trials
         if trial.code
-        and trial.code.fingerprint not in (None, code.fingerprint)
+        and _differ(trial.code.fingerprint, code.fingerprint)
         and trial.counts
         and view.score(trial)
     ]
@@ -73,10 +86,34 @@ def begin_run(turn: Turn, request: BeginRun) -> None:
         )
 
 
+def _differ(one: str | None, other: str) -> bool:
+    """Whether two fingerprints show an edit. Those of different versions of Python never do."""
+    if one is None:
+        return False
+    kinds = {fingerprint.partition(":")[0] for fingerprint in (one, other)}
+    return one != other and (len(kinds) == 1 or "program" in kinds)
+
+
 def settings_after(view: StudyView, plugins: Plugins, request: Configure) -> Settings:
     settings = _merged(view.settings, request) if view.position else request.settings
+    _check_scoring(settings)
     plugins.check(settings)
     return settings
+
+
+def _check_scoring(settings: Settings) -> None:
+    several = len(settings.directions) > 1
+    if settings.score == "best" and (several or not settings.ordered):
+        cause = "there are several objectives" if several else "steps are instances"
+        raise InvalidArgumentError(
+            f'score="best" picks one report of each trial, and when {cause} none is the best. '
+            "Leave it out."
+        )
+    if settings.keep_best > 1 and several:
+        raise InvalidArgumentError(
+            "With several objectives the checkpoints of the whole Pareto front are kept. Leave "
+            "keep_best out."
+        )
 
 
 def _merged(stored: Settings, request: Configure) -> Settings:
@@ -100,16 +137,21 @@ def _merged(stored: Settings, request: Configure) -> Settings:
 
 
 def settle_limits(
-    scheduler: Scheduler, horizon: int | None, trials: Any, budget: Any, max_forks: Any
+    scheduler: Scheduler,
+    horizon: int | None,
+    trials: Any,
+    budget: Any,
+    max_forks: Any,
+    max_cost: Any = None,
 ) -> Limits:
     """Check the limits, and give `max_forks` its default where one can be worked out."""
     limits = Limits(
         trials=checks.optional_whole("trials", trials, minimum=1),
         budget=checks.optional_whole("budget", budget, minimum=1),
         max_forks=checks.optional_whole("max_forks", max_forks, minimum=0),
+        max_cost=None if max_cost is None else checks.positive("max_cost", max_cost),
     )
-    bounded = limits.max_forks is not None or limits.budget is not None
-    if bounded or limits.trials is None or scheduler.forks is False:
+    if _bounds_forks(limits) or limits.trials is None or scheduler.forks is False:
         return limits
     if horizon is not None:
         return msgspec.structs.replace(
@@ -122,16 +164,21 @@ def settle_limits(
 def require_an_end(scheduler: Scheduler, limits: Limits, *, ends_otherwise: bool) -> None:
     """Refuse a run that would never stop."""
     name = type(scheduler).__name__
-    if limits.trials is None and limits.budget is None and not ends_otherwise:
-        raise InvalidArgumentError("A run needs a limit. Pass trials=, budget= or timeout=.")
+    if not (limits.trials or limits.budget or limits.max_cost or ends_otherwise):
+        raise InvalidArgumentError(
+            "A run needs a limit. Pass trials=, budget=, max_cost= or timeout=."
+        )
+    scheduler.check_limits(limits)
     if limits.trials is None and scheduler.needs_trials():
         raise InvalidArgumentError(f"{name} needs trials=, the size of its population.")
-    unbounded = limits.budget is None and limits.max_forks is None
-    if scheduler.forks and unbounded and limits.trials is not None:
+    if scheduler.forks and not _bounds_forks(limits) and limits.trials is not None:
         raise InvalidArgumentError(
             f"{name} could fork without end. Pass max_forks= or budget=, or set a horizon."
         )
-    scheduler.check_limits(limits)
+
+
+def _bounds_forks(limits: Limits) -> bool:
+    return (limits.max_forks, limits.budget, limits.max_cost) != (None, None, None)
 
 
 def _shown(value: object) -> str:

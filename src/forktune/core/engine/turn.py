@@ -1,7 +1,7 @@
 """The context of one transaction: what it may read, and what it has decided so far."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Protocol, TypeVar
 
 import msgspec
@@ -19,14 +19,17 @@ from forktune.core.view import StudyView
 T = TypeVar("T")
 
 HOW_TO_SAVE = "To save one, pass state= to trial.report, or use trial.checkpoint_dir()."
+STOP_REQUESTED = "The study was told to stop."
 
 
 class Plugins(Protocol):
     """Finds the scheduler and sampler that the log names."""
 
-    def scheduler(self, recipe: Recipe) -> Scheduler: ...
+    @property
+    def scheduler(self) -> Callable[[Recipe], Scheduler]: ...
 
-    def sampler(self, recipe: Recipe) -> Sampler: ...
+    @property
+    def sampler(self) -> Callable[[Recipe], Sampler]: ...
 
     def up_to_date(self, settings: Settings) -> Settings:
         """Return the settings with today's recipes; the same object if those are the stored."""
@@ -52,6 +55,8 @@ class Turn:
 
     def __init__(self, view: StudyView, plugins: Plugins, limits: Limits = NO_LIMITS) -> None:
         self.view = view
+        if limits.stops_seen is not None and limits.stops_seen < view.stop_requests:
+            limits = msgspec.structs.replace(limits, halt=limits.halt or STOP_REQUESTED)
         self.limits = limits
         self.events: list[Event] = []
         # Warnings for the user, by topic, so that each is given once.
@@ -91,6 +96,13 @@ class Turn:
     @property
     def sampler(self) -> Sampler:
         return self.plugins.sampler(self.view.settings.sampler)
+
+    @property
+    def has_sampler(self) -> bool:
+        """False in a process that was not given the user's own sampler."""
+        with suppress(SchedulerError):
+            return self.sampler is not None
+        return False
 
     def consult(self, question: Callable[[Scheduler], T]) -> T:
         """Ask the scheduler, which first takes up the state that the log holds for it."""
@@ -144,6 +156,10 @@ class Turn:
     def budget_spent(self, after: int = 0) -> bool:
         budget = self.limits.budget
         return budget is not None and self.view.steps_spent + after >= budget
+
+    def cost_spent(self, after: float = 0) -> bool:
+        most = self.limits.max_cost
+        return most is not None and self.view.cost_spent + after >= most
 
 
 def blame(plugin: object, fault: str) -> SchedulerError:
