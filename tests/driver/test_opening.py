@@ -46,7 +46,7 @@ def test_a_new_scheduler_or_horizon_applies_from_then_on_for_every_driver():
     run(first, climb, trials=1)
     ft.Study("s", horizon=4, scheduler=ft.Pbt(1, bottom_fraction=0.5, top_fraction=0.5))
     assert run(first, climb, trials=6).forks > 0
-    assert [max(trial.reports) for trial in first.trials if trial.state == "complete"][:2] == [2, 4]
+    assert {max(trial.reports) for trial in first.trials if trial.state == "complete"} == {4}
 
 
 def test_a_users_scheduler_is_needed_to_run_but_not_to_read():

@@ -16,7 +16,7 @@ from support import command, run, snapshot, states, succeeded
 script = load_script()
 
 # Their scheduler's revision has risen, so `verify` takes its old decisions as recorded.
-REVISED = {"auto", "auto-half-way"}
+REVISED = {"auto", "auto-half-way", "pasha"}
 # Their populations are synchronous, so the size is fixed.
 SYNCHRONOUS = {"pb2", "fan"}
 # Those of the killed study's steps that it reported after its last checkpoint.
@@ -84,7 +84,7 @@ def test_it_verifies(name, restored):
     own = [scheduler] if (scheduler := script.own_scheduler(name)) else []
     with ft.load(name, restored) as study:
         checked = study.verify(*own)
-    assert name in REVISED or checked == READINGS[name]["verified"]
+    assert checked.taken > 0 if name in REVISED else checked == READINGS[name]["verified"]
 
 
 @pytest.mark.filterwarnings("ignore:The scheduler asked for a ShrinkPerturb restart")

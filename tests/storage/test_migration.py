@@ -47,7 +47,7 @@ KILLED_AT_EVERY_STATEMENT = """
         if not (child := os.fork()):
             study = ft.load("pbt", sys.argv[1])
             die_at(statement)
-            study.enqueue({"lr": 0.25})
+            study.enqueue({"lr": 0.25}, again=True)
             os._exit(0)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         assert status in (0, -signal.SIGKILL), status
@@ -76,7 +76,7 @@ def test_reading_and_reopening_leave_the_tables_in_format_1(old):
 
 def test_the_first_write_migrates_the_tables_and_rewrites_no_event(old):
     events = contents(old)["forktune_events"]
-    ft.load("pbt", old).enqueue({"lr": 0.25})
+    ft.load("pbt", old).enqueue({"lr": 0.25}, again=True)
     assert execute(old, "SELECT * FROM forktune_format") == [(2, "0.2.0")]
     assert formats(old) == dict.fromkeys(READINGS, (1, "0.1.0")) | {"pbt": (2, "0.2.0")}
     assert set(events) < set(contents(old)["forktune_events"])
@@ -101,9 +101,9 @@ def test_a_migration_that_is_killed_at_any_statement_is_undone_or_whole(old, lau
 
 def test_an_open_study_goes_on_when_another_migrates_the_tables(old):
     reader, writer, other = (ft.load(name, old) for name in ("pbt", "pbt", "asked"))
-    number = writer.enqueue({"lr": 0.25})
+    number = writer.enqueue({"lr": 0.25}, again=True)
     assert reader.trials[number].params == {"lr": 0.25}
-    assert other.enqueue({"lr": 0.5}) == len(READINGS["asked"]["trials"])
+    assert other.enqueue({"lr": 0.5}, again=True) == len(READINGS["asked"]["trials"])
 
 
 def test_first_writes_to_many_studies_at_once_all_succeed(old, launch):
@@ -114,7 +114,7 @@ def test_first_writes_to_many_studies_at_once_all_succeed(old, launch):
 
         studies = [ft.load(name, sys.argv[1]) for name in sys.argv[2:]]
         with ThreadPoolExecutor(len(studies)) as pool:
-            list(pool.map(lambda study: study.enqueue({"lr": 0.25}), studies))
+            list(pool.map(lambda study: study.enqueue({"lr": 0.25}, again=True), studies))
     """
     names = ["pbt", "asked", "killed", "returns", "fan", "pb2"]
     succeeded(launch(source, old, *names))
@@ -124,7 +124,7 @@ def test_first_writes_to_many_studies_at_once_all_succeed(old, launch):
 def test_a_running_first_release_can_read_no_event_of_migrated_tables(old):
     head = execute(old, OLD_HEAD)
     assert execute(old, OLD_READ)
-    ft.load("asked", old).enqueue({"lr": 0.25})
+    ft.load("asked", old).enqueue({"lr": 0.25}, again=True)
     assert execute(old, OLD_HEAD) == head  # So it goes on alone in a study that nobody else joins.
     with pytest.raises((sqlite3.OperationalError, psycopg.errors.UndefinedColumn), match="time"):
         execute(old, OLD_READ)

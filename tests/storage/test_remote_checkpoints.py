@@ -15,7 +15,6 @@ from support import (
     memory_study,
     random_study,
     run,
-    states,
     story,
     succeeded,
     wait_until,
@@ -159,16 +158,15 @@ def test_a_server_that_is_down_for_a_while_only_delays(launch, bucket):
         succeeded(driver)
 
 
-def test_a_deleted_checkpoint_is_skipped_and_a_damaged_one_is_named(s3, bucket):
+@pytest.mark.parametrize("fault", ["is damaged", "missing from"])
+def test_a_trial_whose_checkpoint_is_deleted_or_damaged_trains_again(s3, bucket, fault):
     study = ft.Study("s", checkpoints=bucket, horizon=4)
     run(study, climb, trials=1, budget=2)
-    s3.pipe_file(study.best.checkpoint, s3.cat_file(study.best.checkpoint)[:-30])
-    with pytest.raises(ft.StorageError, match="is damaged"):
-        run(study, climb, trials=1)
-    assert states(study) == ["waiting"]
-    s3.rm_file(study.best.checkpoint)
-    with pytest.warns(ft.ForktuneWarning, match=f"missing from {bucket}"):
+    path = study.best.checkpoint
+    s3.pipe_file(path, s3.cat_file(path)[:-30]) if fault == "is damaged" else s3.rm_file(path)
+    with pytest.warns(ft.ForktuneWarning, match=fault):
         assert run(study, climb, trials=1).states == {"complete": 1}
+    assert study.best.value == pytest.approx(4 * study.best.params["lr"])
 
 
 def test_a_machine_that_sees_another_bucket_stops_and_discards_nothing(s3, bucket):

@@ -75,7 +75,7 @@ def test_a_second_host_is_refused_while_a_driver_lives(launch, monkeypatch):
     wait_until(Path("started 1 0").exists)
     monkeypatch.setattr("socket.gethostname", lambda: "another-host")
     for opener in (ft.Study, ft.load):
-        with pytest.raises(ft.StorageError, match=r"PostgreSQL.*Ray"):
+        with pytest.raises(ft.StorageError, match="Ray or PostgreSQL"):
             opener("s")
     Path("go").touch()
     succeeded(driver)

@@ -2,16 +2,33 @@
 
 import dataclasses
 import json
+import re
 import sqlite3
 from contextlib import closing
+from typing import get_args
 
 import pytest
 
 import forktune as ft
+from forktune.core import events
 
 from support import ROOT, children, command, run, states, story
 
 FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("format-*.sql"))
+
+
+DECISIONS = {
+    "fans": 8,
+    "pauses": 21,
+    "objectives": 6,
+    "returns": 0,
+    "steered": 11,
+    "unplugged": 0,
+    "learnt": 57,
+    "computed": 24,
+    "saved": 2,
+}
+first_format = pytest.mark.parametrize("expected", FIXTURES[:1], indirect=True, ids=["format-1"])
 
 
 @pytest.fixture(params=FIXTURES, ids=lambda path: path.stem)
@@ -29,6 +46,14 @@ def test_each_study_opens_whole(expected):
         assert json.dumps(read) == json.dumps(trials)
 
 
+def test_every_type_of_event_is_stored():
+    stored = {
+        name for path in FIXTURES for name in re.findall(r'"event":"(\w+)"', path.read_text())
+    }
+    assert stored >= {kind.__struct_config__.tag for kind in get_args(events.Event)}
+
+
+@first_format
 def test_they_hold_forks_fans_and_pauses(expected):
     forks = children(ft.load("fans", "stored.db"))
     assert [len(child.replicate_reports) for child in forks] == [2, 2]
@@ -36,8 +61,9 @@ def test_they_hold_forks_fans_and_pauses(expected):
 
 
 def test_each_study_verifies(expected):
-    decisions = {name: ft.load(name, "stored.db").verify() for name in expected}
-    assert decisions == {"fans": 8, "pauses": 21, "objectives": 6, "returns": 0}
+    for name in expected:
+        verified = ft.load(name, "stored.db").verify()
+        assert verified + verified.taken == DECISIONS[name]
 
 
 @pytest.mark.filterwarnings("ignore:.*missing from")
@@ -47,6 +73,7 @@ def test_each_study_can_be_copied_to_postgres(expected, postgres):
         assert repr(story(ft.load(name, postgres))) == repr(story(ft.load(name, "stored.db")))
 
 
+@first_format
 @pytest.mark.parametrize(("name", "trials"), [("fans", 3), ("pauses", 12)])
 def test_it_runs_on(expected, name, trials):
     def objective(trial):

@@ -181,5 +181,5 @@ def require_unaltered(log: Log, reached: Head, head: Head) -> None:
 def _damaged(log: Log, position: int, error: Exception) -> StorageError:
     return StorageError(
         f"Event {position} in {log.place} is damaged, or needs a forktune newer than "
-        f"{__version__} ({error}). Upgrade forktune, or restore a backup."
+        f"{__version__} ({error}). Restore a backup, or upgrade forktune."
     )

@@ -7,14 +7,14 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from forktune.core import codec, engine
 from forktune.core.engine import Turn
 from forktune.core.engine.params import needs_draw
 from forktune.core.errors import ForktuneError, ForktuneWarning, StorageError
 from forktune.core.events import Event
-from forktune.core.requests import Assignment, Claim, Done, Report, Request, Suggest, Wait
+from forktune.core.requests import Assignment, Claim, Done, Postponable, Request, Suggest, Wait
 from forktune.core.settings import NO_LIMITS, Limits, Settings
 from forktune.core.view import SlowWorkNeeded, StudyView
 from forktune.driver import expired_leases, fork_safety
@@ -68,9 +68,9 @@ class Driver:
 
     @property
     def store(self) -> CheckpointStore:
-        # A study in PostgreSQL may be given its place for checkpoints later.
+        # A study in PostgreSQL may be given its place later, and a copy moves to its own.
         settings = getattr(self._cache.view, "settings", None)
-        if self._store is None or (settings and settings.checkpoints != self._store[0].checkpoints):
+        if self._store is None or (settings and _place_of(settings) != _place_of(self._store[0])):
             if settings is None:
                 with self.reading() as view:
                     settings = view.settings
@@ -91,7 +91,7 @@ class Driver:
     def reading(self) -> Iterator[StudyView]:
         """The study as it is now. No other thread changes it within the block."""
         with self._view_lock:
-            self._use_log(self._cache.catch_up)
+            self.use_log(self._cache.catch_up)
             yield self._cache.view
 
     @contextmanager
@@ -109,19 +109,19 @@ class Driver:
         """As `reading`, with the events that the view is the fold of, or those `about` a trial."""
         with self.reading() as view:
             head = self._cache.head
-            events, reached = self._use_log(lambda: read_events(self.log, head.length, about))
+            events, reached = self.use_log(lambda: read_events(self.log, head.length, about))
             require_unaltered(self.log, reached, head)
             yield view, events
 
     def events(self, start: int, stop: int) -> Iterator[Event]:
         """Those between two positions, read a batch at a time."""
         for first in range(start, stop, BATCH):
-            yield from self._use_log(partial(decoded, self.log, first, min(first + BATCH, stop)))
+            yield from self.use_log(partial(decoded, self.log, first, min(first + BATCH, stop)))
 
     def audit(self) -> tuple[list[Event], bool]:
         """Every event, though it may have been edited, and whether all are as they were written."""
-        head = self._use_log(self.log.head)
-        events, reached = self._use_log(lambda: read_events(self.log, head.length))
+        head = self.use_log(self.log.head)
+        events, reached = self.use_log(lambda: read_events(self.log, head.length))
         return events, reached == head
 
     def submit(
@@ -167,9 +167,8 @@ class Driver:
                 self.log.renew(lease)
             return reply
 
-        reply: Assignment | Wait | Done
         reply = self._serve(release_and_claim, request, limits, hear, wait=wait)
-        return reply
+        return cast(Assignment | Wait | Done, reply)
 
     def renew(self, lease: Lease) -> None:
         """One try, which must not keep the log from the thread that runs the study."""
@@ -189,7 +188,7 @@ class Driver:
             )
 
     def lease_of(self, owner: str | None) -> Lease | None:
-        leases = self._use_log(self.log.leases)
+        leases = self.use_log(self.log.leases)
         return next((lease for lease in leases if lease.owner == owner), None)
 
     def warn(self, topic: str, message: str) -> None:
@@ -198,7 +197,7 @@ class Driver:
             warnings.warn(message, ForktuneWarning, stacklevel=2)
 
     def flush(self) -> None:
-        self._use_log(self.log.flush)
+        self.use_log(self.log.flush)
 
     def close(self) -> None:
         with self._log_lock:
@@ -213,7 +212,9 @@ class Driver:
                 with self._log_lock, suppress(StorageError):
                     self.log.save_snapshot(self._cache.head.length, data)
 
-    def _use_log(self, action: Callable[[], T]) -> T:
+    def use_log(self, action: Callable[[], T]) -> T:
+        """Call `action` while no other thread uses the log, again if the storage is down."""
+
         def locked() -> T:
             with self._log_lock:
                 return action()
@@ -228,8 +229,8 @@ class Driver:
                 return request
             # A second view costs a second fold, so this one serves while nobody can need it.
             if wait and len(self._threads) == 1:
-                return self._drawer.draw(request, self._use_log, view)
-        prepare = partial(self._drawer.draw, request, self._use_log)
+                return self._drawer.draw(request, self.use_log, view)
+        prepare = partial(self._drawer.draw, request, self.use_log)
         if not wait:
             raise Postponed(prepare)
         return prepare()
@@ -238,14 +239,14 @@ class Driver:
         self, handle: Handle, request: Request, limits: Limits, hear: Hear | None, *, wait: bool
     ) -> Any:
         def work(turn: Turn) -> Any:
-            turn.may_postpone = isinstance(request, Claim | Report) and not request.computed
+            turn.may_postpone = isinstance(request, Postponable) and not request.computed
             return handle(turn, request)
 
         try:
             with self._view_lock:
                 return self._commit_and_tell(work, limits, hear)
         except SlowWorkNeeded as needed:
-            assert isinstance(request, Claim | Report)
+            assert isinstance(request, Postponable)
             prepare = partial(with_result, request, needed)
         if not wait:
             raise Postponed(prepare)
@@ -317,3 +318,7 @@ class Driver:
 
     def _was_stored(self, start: int, rows: list[Row]) -> bool:
         return self.log.read(start, start + len(rows)) == rows
+
+
+def _place_of(settings: Settings) -> tuple[str | None, str]:
+    return settings.checkpoints, settings.uid

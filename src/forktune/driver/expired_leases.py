@@ -1,8 +1,12 @@
 """Taking back the attempts of owners who have died, fallen silent or left."""
 
+import time
+
 from forktune.core import engine
 from forktune.core.engine import Turn
 from forktune.core.requests import Release
+from forktune.core.view import StudyView
+from forktune.storage.leases import ENDED_HERE
 from forktune.storage.log import Log
 
 
@@ -16,7 +20,8 @@ def release_expired(turn: Turn, log: Log, spare: str | None) -> None:
     for attempt in list(turn.view.open_attempts.values()):
         owner = attempt.owner
         if owner in lapses:
-            engine.handle(turn, Release(attempt.id, lapses[owner], leases[owner].runs_objective))
+            counts = leases[owner].runs_objective and owner not in ENDED_HERE
+            engine.handle(turn, Release(attempt.id, lapses[owner], counts))
         elif owner not in (None, spare) and owner not in leases:
             engine.handle(turn, Release(attempt.id, "Its driver left.", counts=False))
     busy = {attempt.owner for attempt in turn.view.open_attempts.values()}
@@ -30,3 +35,14 @@ def resign(turn: Turn, log: Log, owner: str, reason: str) -> None:
         if attempt.owner == owner:
             engine.handle(turn, Release(attempt.id, reason, counts=False))
     log.drop_lease(owner)
+
+
+def interrupted_trials(view: StudyView, log: Log) -> frozenset[int]:
+    """Return the running trials that the next run would take back. It only reads."""
+    if not view.open_attempts:
+        return frozenset()
+    now = time.time()
+    live = {None, *(lease.owner for lease in log.leases() if not lease.lapse(now, log.host))}
+    attempts = view.open_attempts.values()
+    lost = {attempt.id.trial for attempt in attempts if attempt.owner not in live}
+    return frozenset(lost)

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
@@ -9,12 +10,12 @@ from typing import Any, get_args
 from forktune.core import checks
 from forktune.core.aggregate import Aggregate
 from forktune.core.engine.setup import settings_after
-from forktune.core.errors import InvalidArgumentError, StorageError
+from forktune.core.errors import ForktuneError, InvalidArgumentError, StorageError
 from forktune.core.ranking import checked_directions
 from forktune.core.requests import Configure
 from forktune.core.sampler import Sampler
 from forktune.core.scheduler import Scheduler
-from forktune.core.settings import Settings
+from forktune.core.settings import Score, Settings
 from forktune.driver.cached_view import AlteredError
 from forktune.driver.driver import Driver
 from forktune.driver.plugins import PluginFinder
@@ -35,6 +36,7 @@ def create_or_reopen(
     from forktune.samplers import default_sampler
     from forktune.schedulers import NopScheduler
 
+    require_posix()
     name = checks.label("The study's name", name)
     log = open_log(storage, name)
     given = _checked(arguments, log.path)
@@ -81,6 +83,11 @@ def open_existing(name: str | None, storage: str | os.PathLike[str]) -> Driver:
     return driver
 
 
+def require_posix() -> None:
+    if sys.platform == "win32" or os.name == "nt":
+        raise ForktuneError("forktune does not run on Windows itself, so run it in WSL.")
+
+
 def _configure(driver: Driver, request: Configure) -> None:
     with driver.reading() as view:
         # A refusal must not leave a new file.
@@ -104,6 +111,8 @@ def _checked(arguments: dict[str, Any], database: Path | None) -> dict[str, Any]
         "replicates": lambda replicates: checks.whole("replicates", replicates, minimum=1),
         "fan_sync_steps": lambda steps: checks.whole("fan_sync_steps", steps, minimum=1),
         "aggregate": lambda how: checks.one_of("aggregate", how, get_args(Aggregate)),
+        "score": lambda score: checks.one_of("score", score, get_args(Score)),
+        "keep_best": lambda size: checks.whole("keep_best", size, minimum=1),
         "rerun": lambda rerun: rerun,
         "checkpoints": lambda folder: checked_place(folder, database),
     }

@@ -33,7 +33,8 @@ def needed_to_start(events: Iterable[Event]) -> list[str]:
 
 
 def may_free_a_checkpoint(event: Event) -> bool:
-    return isinstance(event, Ended) or (
+    # The user's own requests free none, and may come from a process that lacks the scheduler.
+    return (isinstance(event, Ended) and not event.by_user) or (
         isinstance(event, Reported) and event.checkpoint is not None
     )
 

@@ -101,12 +101,9 @@ def _check_modes(scheduler: Scheduler, settings: Settings) -> None:
 
 class PluginFinder:
     def __init__(self, scheduler: Scheduler | None = None, sampler: Sampler | None = None) -> None:
-        self._scheduler = _Finder("scheduler", scheduler)
-        self._sampler = _Finder("sampler", sampler)
+        self.scheduler = _Finder("scheduler", scheduler)
+        self.sampler = _Finder("sampler", sampler)
         self._current: Settings | None = None
-
-    def scheduler(self, recipe: Recipe) -> Scheduler:
-        return self._scheduler(recipe)
 
     def scheduler_if_known(self, recipe: Recipe) -> Scheduler | None:
         with suppress(SchedulerError):
@@ -114,11 +111,8 @@ class PluginFinder:
         return None
 
     def add_scheduler(self, scheduler: Scheduler) -> None:
-        self._scheduler.add(scheduler)
+        self.scheduler.add(scheduler)
         self._current = None
-
-    def sampler(self, recipe: Recipe) -> Sampler:
-        return self._sampler(recipe)
 
     def up_to_date(self, settings: Settings) -> Settings:
         if settings is self._current:

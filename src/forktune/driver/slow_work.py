@@ -1,4 +1,4 @@
-"""Samplers' draws and schedulers' fits, which must hold no lock and keep no other worker waiting."""
+"""Samplers' draws and schedulers' fits, which must hold no lock and delay no other worker."""
 
 import threading
 from collections.abc import Callable

@@ -12,7 +12,7 @@ from forktune.storage.sqlite import SqliteLog
 from forktune.storage.sqlite_file import SqliteFile
 from forktune.storage.urls import as_postgres, hide_passwords
 
-__all__ = ["MEMORY", "absolute_path", "hide_passwords", "open_log", "study_names"]
+__all__ = ["MEMORY", "absolute_path", "hide_passwords", "open_log", "study_names", "with_home"]
 
 
 def open_log(storage: str | os.PathLike[str], study: str) -> Log:
@@ -47,4 +47,15 @@ def absolute_path(name: str, given: object, wanted: str = "a local path") -> Pat
             f"{name} looks like the address of a server. It must be {wanted}, and a URL must be a "
             "string, not a Path."
         )
-    return Path(path).expanduser().resolve()
+    return with_home(name, path).resolve()
+
+
+def with_home(name: str, path: str) -> Path:
+    """Return the path with a leading ~ or ~user expanded."""
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise InvalidArgumentError(
+            f"{name} begins with {Path(path).parts[0]!r}, which is no user's home. For your own, "
+            "begin with ~/."
+        ) from None

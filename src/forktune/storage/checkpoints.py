@@ -15,8 +15,10 @@ from typing import Any, Self
 from forktune.core.errors import InvalidArgumentError, NoResultError, StorageError
 from forktune.core.events import Checkpoint
 from forktune.core.records import AttemptId
+from forktune.storage.integrity import DamagedCheckpoint, damage_in, list_files
 from forktune.storage.outages import Outage
 
+OWNER_FILE = "owner.json"
 _STATE_FILE = "state.pkl"
 _NAME = re.compile(r"trial-(\d+)-(\d+)-(\d+)-[0-9a-f]{8}")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
@@ -106,11 +108,11 @@ class CheckpointStore:
         return self.logs / "trial-{}-{}-{}.log".format(*attempt)
 
     def write_state(self, ref: str, state: object) -> None:
-        import cloudpickle
+        from forktune.storage import saved_state
 
         with self._writing(), (self.folder(ref) / _STATE_FILE).open("wb") as file:
             try:
-                cloudpickle.dump(state, file)
+                saved_state.dump(state, file)
             except OSError:
                 raise
             except Exception as error:
@@ -129,21 +131,73 @@ class CheckpointStore:
                     _sync(path)
         return True
 
-    def read_state(self, checkpoint: Checkpoint) -> Any:
+    def with_files(self, checkpoint: Checkpoint) -> Checkpoint:
+        """Return the checkpoint with a listing of its files, which must be complete by now."""
+        with self._writing():
+            return Checkpoint(checkpoint.ref, True, list_files(self.folder(checkpoint.ref)))
+
+    def fetch_intact(self, checkpoint: Checkpoint) -> Path:
+        """Return its path on this machine, or raise if it is not as it was saved."""
+        ref, path = checkpoint.ref, self.fetch(checkpoint.ref)
         place = self.locate(checkpoint)
-        folder = self.fetch(checkpoint.ref) if checkpoint.managed else None
-        if folder and not self.folder(folder_of(checkpoint.ref)).is_dir():
-            raise NoResultError(
+        if not self.folder(folder_of(ref)).is_dir():
+            raise DamagedCheckpoint(
                 f"The checkpoint {place} is missing. If the database was moved, move its "
-                "checkpoint folder with it."
+                "checkpoint folder with it.",
+                ref,
             )
+        try:
+            damage = damage_in(path, checkpoint)
+        except OSError as error:
+            raise StorageError(f"Cannot read the checkpoint {place}: {error.strerror}.") from error
+        if damage:
+            self.tidy()  # A copy that was downloaded must not hide the repair.
+            raise DamagedCheckpoint(f"The checkpoint {place} is damaged: {damage}.", ref)
+        return path
+
+    def read_state(self, checkpoint: Checkpoint) -> Any:
+        from forktune.storage import saved_state
+
+        place = self.locate(checkpoint)
+        folder = self.fetch_intact(checkpoint) if checkpoint.managed else None
         if not folder or not (folder / _STATE_FILE).exists():
             raise NoResultError(
                 f"The checkpoint {place!r} was not saved with state=. Read the trial's "
                 "`checkpoint` attribute, and load it yourself."
             )
         with (folder / _STATE_FILE).open("rb") as file:
-            return pickle.load(file)
+            try:
+                return saved_state.load(file)
+            except (pickle.UnpicklingError, EOFError) as error:
+                if checkpoint.files:  # It is as it was saved, so the fault is in the code.
+                    raise
+                message = f"The checkpoint {place} is damaged: {error}."
+                raise DamagedCheckpoint(message, checkpoint.ref) from error
+
+    def size(self, ref: str) -> int:
+        """Return the bytes that it takes, or 0 if it is gone."""
+        path = self.folder(ref)
+        with suppress(OSError):
+            return sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
+        return 0
+
+    def read_owner(self) -> bytes | None:
+        """Return the note of which database the folder belongs to, if it has one."""
+        with self._writing(), suppress(FileNotFoundError, NotADirectoryError):
+            return (self.root / OWNER_FILE).read_bytes()
+        return None
+
+    def write_owner(self, note: bytes, *, create: bool) -> None:
+        if self.root.is_dir() or (create and not self.shared):
+            draft = self.root / f".{secrets.token_hex(4)}"
+            with self._writing():
+                self._make_root()
+                try:
+                    draft.write_bytes(note)
+                    _sync(draft)
+                    draft.replace(self.root / OWNER_FILE)
+                finally:
+                    draft.unlink(missing_ok=True)
 
     def exists(self, ref: str) -> bool:
         return self.folder(folder_of(ref)).is_dir()

@@ -31,7 +31,7 @@ _MIGRATIONS = {
         # 0.1.0 checks the format only when it connects, and drops the fields that it does not
         # know. Without this column, one that is still running can read no event at all.
         "ALTER TABLE forktune_events RENAME COLUMN time TO stored_at",
-        "CREATE TABLE forktune_unmerged (path TEXT NOT NULL)",
+        "CREATE TABLE forktune_unmerged (path TEXT NOT NULL, writer TEXT NOT NULL)",
     ),
 }
 

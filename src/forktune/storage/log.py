@@ -1,13 +1,12 @@
 """The interface of one study's log."""
 
-import socket
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from forktune.storage.leases import Lease
+from forktune.storage.leases import Lease, this_host
 
 # When an event was stored, in seconds since the epoch, and its JSON.
 Row: TypeAlias = tuple[float, str]
@@ -40,7 +39,19 @@ class Log(ABC):
     @property
     def host(self) -> str:
         """This host, as its leases name it. Within one, a pid says whether a driver lives."""
-        return socket.gethostname()
+        return this_host()
+
+    @abstractmethod
+    def identity(self) -> str:
+        """Return what tells this database from a copy of it, and stays the same if it is moved."""
+
+    @abstractmethod
+    def rename(self, name: str) -> None:
+        """Give the study another name, as the last step of the open transaction."""
+
+    @abstractmethod
+    def delete(self) -> None:
+        """Remove the study, as the last step of the open transaction."""
 
     @abstractmethod
     def begin(self, *, durable: bool = False, hold: float = 60.0) -> Head:

@@ -25,6 +25,15 @@ class MemoryLog(Log):
         self._before = (self._head, self._leases)
         return self._head
 
+    def identity(self) -> str:
+        return MEMORY
+
+    def rename(self, name: str) -> None:
+        """Do nothing: it is found by no name."""
+
+    def delete(self) -> None:
+        self._rows, self._head = [], Head()
+
     def began_at(self) -> float:
         return time.time()
 

@@ -16,7 +16,8 @@ from forktune.storage.urls import hide_passwords, is_url
 
 
 def store_for(settings: Settings, log: Log) -> CheckpointStore:
-    name = "-".join(re.findall(r"[A-Za-z0-9_]+", f"{settings.name[:40]} {settings.uid}"))
+    label = (settings.folder_name or settings.name)[:40]
+    name = "-".join(re.findall(r"[A-Za-z0-9_]+", f"{label} {settings.uid}"))
     given, database, temporary = settings.checkpoints, log.path, Path(tempfile.gettempdir(), name)
     logs = database.with_name(f"{database.name}.logs") / name if database else temporary / "logs"
     if is_url(given):

@@ -1,10 +1,7 @@
 """One study's log in PostgreSQL. A request costs two round trips: the lock, and the commit."""
 
-import socket
 import zlib
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from forktune.storage import formats, tables
@@ -32,18 +29,24 @@ class PostgresLog(Log):
         self._statements: list[str] = []
         self._arguments: list[Any] = []
 
-    @property
-    def host(self) -> str:
-        """Machines and containers may share a name, and must not judge each other's pids."""
-        with suppress(OSError):
-            boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
-            return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').stat().st_ino}"
-        return socket.gethostname()
+    def identity(self) -> str:
+        [(database, table)] = self._server.query(
+            "SELECT oid, 'forktune_studies'::regclass::oid FROM pg_database "
+            "WHERE datname = current_database()"
+        )
+        return f"PostgreSQL {database} {table}"
+
+    def rename(self, name: str) -> None:
+        self._write(tables.RENAME.replace("?", "%s"), (name, self._study_id()))
+
+    def delete(self) -> None:
+        for statement in tables.DELETE:
+            self._write(statement.replace("?", "%s"), (self._study_id(),))
 
     def begin(self, *, durable: bool = False, hold: float = 60.0) -> Head:
         self._server.require_schema()
         milliseconds = int(min(hold, _LONGEST_HOLD_SECONDS) * 1000) + 1
-        # Until the tables are migrated one study writes at a time, or two migrations would deadlock.
+        # Until the tables are migrated, one study writes at a time: two migrations would deadlock.
         locks = [LOCK_SPACE, self._lock] if self._server.needs_migration() else [self._lock]
         # An advisory lock is granted in the order that it was asked for, and a row's is not.
         locking = "".join(f"SELECT pg_advisory_xact_lock({lock});" for lock in locks)

@@ -49,6 +49,12 @@ _DEFAULTS = {
 }
 # Classes of SQLSTATE: the connection, a deadlock, resources, a lock, an operator, the system.
 _MAY_PASS = ("08", "40", "53", "55", "57", "58")
+_READ_ONLY = "25006"
+# A failed connection has no SQLSTATE, so a server that answers "not now" is known by its words.
+_NOT_NOW = re.compile(
+    r"too many (clients|connections)|connection slots|no more connections|"
+    r"system is (starting up|shutting down|in recovery|not (yet )?accepting)"
+)
 
 
 class PostgresServer:
@@ -79,7 +85,10 @@ class PostgresServer:
                 pass
             return [] if cursor.rownumber is None else cursor.fetchall()
         except psycopg.Error as error:
-            lost = cursor.connection.closed
+            # In a failover the address may lead to a standby, and a new connection to the primary.
+            lost = cursor.connection.closed or (
+                error.sqlstate == _READ_ONLY and _is_standby(cursor)
+            )
             if lost:
                 self.close()
             kind = Outage if lost or (error.sqlstate or "").startswith(_MAY_PASS) else StorageError
@@ -130,9 +139,13 @@ class PostgresServer:
         try:
             connection = psycopg.connect(autocommit=True, **self._options)
         except (psycopg.Error, UnicodeError) as error:
-            kind = Outage if self._was_reached else StorageError
+            kind = Outage if self._was_reached or _NOT_NOW.search(str(error)) else StorageError
             raise kind(f"Cannot connect to {self.place}: {self._cause(error)}.") from None
         self._cursor, self._was_reached = psycopg.ClientCursor(connection), True
+        if connection.info.parameter_status("in_hot_standby") == "off":
+            # A standby may lag, and would look like a database that has lost events.
+            self._options.setdefault("target_session_attrs", "primary")
+        self.execute("SET extra_float_digits = 3")  # Or times would come back rounded.
         return self._cursor
 
     def _inspect(self) -> bool:
@@ -146,6 +159,12 @@ class PostgresServer:
     def _cause(self, error: Exception) -> str:
         first_line = str(error).strip().partition("\n")[0].removeprefix("connection failed: ")
         return " ".join(first_line.split()).rstrip(".")
+
+
+def _is_standby(cursor: psycopg.ClientCursor[Any]) -> bool:
+    """Whether it is read-only for now. A user who may only read is told so at once."""
+    info = cursor.connection.info
+    return info.parameter_status("default_transaction_read_only") != "on"
 
 
 def _options(url: str) -> dict[str, Any]:

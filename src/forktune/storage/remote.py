@@ -19,7 +19,8 @@ from forktune.core.errors import (
 from forktune.core.events import Checkpoint
 from forktune.core.extras import needs_extra
 from forktune.core.records import AttemptId
-from forktune.storage.checkpoints import folder_of, makers
+from forktune.storage.checkpoints import OWNER_FILE, folder_of, makers
+from forktune.storage.integrity import DamagedCheckpoint
 from forktune.storage.outages import Outage
 from forktune.storage.scratch import ScratchStore
 
@@ -86,6 +87,21 @@ class RemoteStore(ScratchStore):
     def exists(self, ref: str) -> bool:
         return self._has(_key(ref))
 
+    def size(self, ref: str) -> int:
+        with self._reaching() as (system, folder), suppress(FileNotFoundError):
+            return int(system.size(f"{folder}/{_key(ref)}") or 0)
+        return 0
+
+    def read_owner(self) -> bytes | None:
+        with self._reaching() as (system, folder), suppress(FileNotFoundError):
+            return bytes(system.cat_file(f"{folder}/{OWNER_FILE}"))
+        return None
+
+    def write_owner(self, note: bytes, *, create: bool) -> None:
+        if self._has(_MARKER):
+            with self._reaching() as (system, folder):
+                system.pipe_file(f"{folder}/{OWNER_FILE}", note)
+
     def delete(self, refs: Iterable[str]) -> None:
         # What cannot be deleted now is an orphan for later.
         with suppress(StorageError):
@@ -124,10 +140,8 @@ class RemoteStore(ScratchStore):
         except BaseException as error:
             self.delete_here(folder_of(ref))
             if isinstance(error, zipfile.BadZipFile):
-                raise StorageError(
-                    f"The checkpoint {self.url}/{_key(ref)} is damaged ({error}). Delete it, and "
-                    "its trial will train again from an earlier step."
-                ) from None
+                message = f"The checkpoint {self.url}/{_key(ref)} is damaged: {error}."
+                raise DamagedCheckpoint(message, ref) from None
             raise
 
     @contextmanager
@@ -142,12 +156,16 @@ class RemoteStore(ScratchStore):
 
     @contextmanager
     def _reaching(self) -> Iterator[tuple[Any, str]]:
-        system_and_folder = _open(self.url)
+        system = None
         try:
-            yield system_and_folder
+            system, folder = _open(self.url)
+            system.invalidate_cache()  # Other machines write here too.
+            yield system, folder
         except ForktuneError:
             raise
         except Exception as error:  # Each file system has errors of its own.
+            if system:
+                system.clear_instance_cache()  # Its connection may be broken for good.
             lasting = isinstance(error, PermissionError | FileNotFoundError)
             raise (StorageError if lasting else Outage)(
                 f"Cannot use {self.url}: {str(error).rstrip('.') or type(error).__name__}."
@@ -157,12 +175,14 @@ class RemoteStore(ScratchStore):
 def _open(url: str) -> tuple[Any, str]:
     with needs_extra("remote", "Keeping checkpoints at a URL"):
         from fsspec.core import url_to_fs
+    # fsspec takes %20 literally. So did 0.1.0, whose folders stay in use.
+    if url.startswith("file://") and not Path(url.removeprefix("file://")).exists():
+        url = unquote(url)
     try:
-        # Other machines write here too, so no listing may be remembered.
-        system, folder = url_to_fs(url, use_listings_cache=False)
+        system, folder = url_to_fs(url)
     except ImportError as error:
         raise MissingExtraError(f"fsspec cannot open {url}: {error}.") from error
-    except (ValueError, OSError) as error:
+    except (ValueError, TypeError) as error:
         raise InvalidArgumentError(f"checkpoints: fsspec cannot open {url}: {error}.") from error
     return system, folder
 

@@ -8,7 +8,7 @@ from typing import Any
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.events import Checkpoint
 from forktune.core.records import AttemptId
-from forktune.storage.checkpoints import CheckpointStore
+from forktune.storage.checkpoints import CheckpointStore, folder_of
 from forktune.storage.outages import patiently
 
 
@@ -20,6 +20,7 @@ class Saver:
         self.pending: Checkpoint | None = None
         self._attempt = attempt
         self._sealed: Checkpoint | None = None
+        self._checked: dict[str, Path] = {}
 
     def new_folder(self) -> Checkpoint:
         return patiently(lambda: self.store.create(self._attempt))
@@ -44,6 +45,10 @@ class Saver:
             self.store.delete_here(self.pending.ref)
         self.pending = checkpoint
 
+    def adopt(self, sealed: Checkpoint | None) -> None:
+        """Bind a checkpoint that another process of this attempt has sealed."""
+        self.pending = self._sealed = sealed
+
     def add_state(self, state: object) -> None:
         """Pickle `state`, beside any files that this report's `checkpoint_dir` holds."""
         if self.pending and not self.pending.managed:
@@ -62,6 +67,9 @@ class Saver:
         """The pending checkpoint, once it is safe for the log to name."""
         checkpoint = self.pending
         if checkpoint and checkpoint.managed and checkpoint is not self._sealed:
+            # A program may go on writing in its folder, so its files are not listed.
+            if checkpoint.ref == folder_of(checkpoint.ref):
+                self.pending = self.store.with_files(checkpoint)
             if not patiently(lambda: self.store.seal(checkpoint.ref)):
                 self.pending = None
             self._sealed = self.pending
@@ -70,7 +78,9 @@ class Saver:
     def local_path(self, checkpoint: Checkpoint) -> str:
         if not checkpoint.managed:
             return checkpoint.ref
-        return str(patiently(lambda: self.store.fetch(checkpoint.ref)))
+        if checkpoint.ref not in self._checked:
+            self._checked[checkpoint.ref] = patiently(lambda: self.store.fetch_intact(checkpoint))
+        return str(self._checked[checkpoint.ref])
 
     def read_state(self, checkpoint: Checkpoint) -> Any:
         return patiently(lambda: self.store.read_state(checkpoint))

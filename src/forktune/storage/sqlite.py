@@ -8,7 +8,16 @@ from forktune.storage import formats
 from forktune.storage.leases import LEASE_COLUMNS, Lease
 from forktune.storage.log import Head, Log, Row
 from forktune.storage.sqlite_file import SqliteFile
-from forktune.storage.tables import NO_STUDY, SELECT_EVENTS, SELECT_STUDY, SET_FORMAT, stored_study
+from forktune.storage.tables import (
+    DELETE,
+    NO_STUDY,
+    RENAME,
+    SELECT_EVENTS,
+    SELECT_STUDY,
+    SET_FORMAT,
+    StoredStudy,
+    stored_study,
+)
 
 
 class SqliteLog(Log):
@@ -21,14 +30,28 @@ class SqliteLog(Log):
 
     def begin(self, *, durable: bool = False, hold: float = 60.0) -> Head:
         self._began_at = time.time()
-        self._file.begin(durable=durable)
-        return self.head()
+        if self._file.begin(durable=durable) or self._study is NO_STUDY:
+            return self.head()
+        return self._study.head
 
     def began_at(self) -> float:
         return self._began_at
 
     def commit(self) -> None:
-        self._file.execute("COMMIT")
+        self._file.commit()
+
+    def identity(self) -> str:
+        return f"inode {self._file.path.stat().st_ino}"
+
+    def rename(self, name: str) -> None:
+        self._file.execute(RENAME, (name, self._study_id()))
+        self._study = NO_STUDY
+
+    def delete(self) -> None:
+        study = self._study_id()
+        for statement in DELETE:
+            self._file.execute(statement, (study,))
+        self._study = NO_STUDY
 
     def rollback(self) -> None:
         self._file.rollback()
@@ -48,6 +71,7 @@ class SqliteLog(Log):
         for position, row in enumerate(rows, head.length - len(rows)):
             execute("INSERT INTO forktune_events VALUES (?, ?, ?, ?)", (study, position, *row))
         execute("UPDATE forktune_studies SET length = ?, checksum = ? WHERE id = ?", (*head, study))
+        self._study = StoredStudy(study, head, self._study.format)
 
     def leases(self) -> list[Lease]:
         sql = f"SELECT {LEASE_COLUMNS} FROM forktune_leases WHERE study = ?"

@@ -1,17 +1,17 @@
 """A SQLite file: opening it safely, its schema, and its format version."""
 
 import os
-import socket
 import sqlite3
 import time
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from forktune.core.errors import ForktuneWarning, StorageError
-from forktune.storage import formats
-from forktune.storage.leases import LEASE_COLUMNS, Lease
+from forktune.storage import formats, sqlite_guards
+from forktune.storage.network_files import HostNote
 from forktune.storage.outages import Outage
 
 # The file may belong to other programs too, so names are prefixed and `user_version` left alone.
@@ -32,7 +32,10 @@ _FIRST_SCHEMA = (
         study INTEGER PRIMARY KEY, position INTEGER NOT NULL, data BLOB NOT NULL)""",
 )
 
+_IMMUTABLE = "immutable=1"
 _SMALLEST_DATABASE = 512
+# About as often as SQLite would merge its write-ahead log by itself.
+_COMMITS_BETWEEN_MERGES = 400
 _SPELL_SECONDS = 0.2
 _SPELLS_BEFORE_WARNING = 300
 _CONTENDED = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
@@ -47,28 +50,64 @@ class SqliteFile:
         self._writing = False
         self._has_schema = False
         self._durable = False
+        # The file that was opened, which the path may cease to name.
+        self._inode: int | None = None
+        # The state of a file that was opened as immutable, as SQLite then sees no change in it.
+        self._frozen_as: tuple[object, ...] | None = None
+        self._host_note = HostNote(path)
+        self._version_seen: list[Any] | None = None
+        self._changes_at_begin = 0
+        self._commits_until_merge = 0
 
     def __del__(self) -> None:
         self.close()
 
     def query(self, sql: str, arguments: Sequence[Any] = ()) -> list[Any]:
         """Rows of forktune's tables; none if the file or the tables are yet to be made."""
+        if self._connection and not self._in_transaction:
+            self._check_unmoved()
+            if self._frozen_as and self._frozen_as != self._state_on_disk():
+                self.close()
         if self._connection is None:
             self._check_place()
             if not self.path.exists():
                 return []
-            self._connect(self._reading_mode())
+            state, mode = self._state_on_disk(), self._reading_mode()
+            self._connect(mode)
+            self._frozen_as = state if mode == _IMMUTABLE else None
         elif not self._has_schema:
             self._inspect()
         return self.execute(sql, arguments) if self._has_schema else []
 
-    def begin(self, *, durable: bool) -> None:
-        if not self._writing:
+    def begin(self, *, durable: bool) -> bool:
+        """Take the lock, and return whether another may have written since it was last held."""
+        if self._writing:
+            self._check_unmoved()
+        else:
             self._open_for_writing()
         if durable != self._durable:
             self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             self._durable = durable
         self.execute("BEGIN IMMEDIATE")
+        assert self._connection is not None
+        self._changes_at_begin = self._connection.total_changes
+        try:
+            if (version := self.execute("PRAGMA data_version")) == self._version_seen:
+                return False
+            sqlite_guards.require_one_host(self.execute, self.path)
+        except BaseException:
+            self.rollback()
+            raise
+        self._version_seen = version
+        return True
+
+    def commit(self) -> None:
+        assert self._connection is not None
+        self.execute("COMMIT")
+        self._commits_until_merge -= self._connection.total_changes != self._changes_at_begin
+        if self._commits_until_merge < 0:
+            with suppress(StorageError):  # The commit stands. The next meets a lasting fault.
+                self._merge(mark=True)
 
     def rollback(self) -> None:
         if self._in_transaction:
@@ -99,13 +138,23 @@ class SqliteFile:
         return names
 
     def flush(self) -> None:
+        """Merge the log into the database. Unless a run is live, the file alone is then whole."""
         if self._writing:
+            self._merge(mark=bool(self.execute("SELECT 1 FROM forktune_leases LIMIT 1")))
+
+    def _merge(self, *, mark: bool) -> None:
+        self._commits_until_merge = _COMMITS_BETWEEN_MERGES if mark else 0
+        if mark and formats.tables_version(self.execute, str(self.path)) > 1:
+            sqlite_guards.merge_and_mark(self.execute, self.path)
+        else:
             self.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def close(self) -> None:
         if self._connection:
             self._connection.close()
-        self._connection, self._writing = None, False
+            self._host_note.release()
+        self._frozen_as = None
+        self._connection, self._writing, self._version_seen = None, False, None
 
     @property
     def _in_transaction(self) -> bool:
@@ -117,13 +166,41 @@ class SqliteFile:
         return all(os.access(place, os.W_OK) for place in places)
 
     def _reading_mode(self) -> str:
-        if Path(f"{self.path}-wal").exists():
+        if sqlite_guards.wal_of(self.path).exists():
             return "mode=ro"
         # A connection that may write removes its -wal and -shm files; a read-only one leaves them.
-        return "mode=rw" if self._writable else "immutable=1"
+        return "mode=rw" if self._writable else _IMMUTABLE
+
+    def _state_on_disk(self) -> tuple[object, ...]:
+        status = self.path.stat()
+        return status.st_mtime_ns, status.st_size, sqlite_guards.wal_of(self.path).exists()
+
+    def _check_unmoved(self) -> None:
+        """A reader goes on with the file that is there now. A writer must not lose its commits."""
+        try:
+            if self.path.stat().st_ino == self._inode:
+                return
+        except OSError:
+            pass
+        was_writing = self._writing
+        if was_writing:
+            # The open file may live on under another name, and its log must not pass to another.
+            with suppress(StorageError):
+                self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        self.close()
+        if was_writing:
+            raise self._moved()
+
+    def _moved(self) -> StorageError:
+        return StorageError(
+            f"{self.path} was moved, deleted or replaced while it was open. Open the study where "
+            "it is now, and keep its checkpoint folder with it."
+        )
 
     def _check_place(self) -> None:
         try:
+            if self._inode is not None and not self.path.exists():
+                raise self._moved()
             if not self.path.parent.is_dir():
                 raise StorageError(
                     f"The folder {self.path.parent} does not exist. Create it, or check the path."
@@ -137,6 +214,8 @@ class SqliteFile:
             raise StorageError(f"Cannot reach {self.path}: {error.strerror}.") from error
 
     def _connect(self, mode: str) -> None:
+        had_wal = sqlite_guards.wal_of(self.path).exists()
+        self._host_note.claim()
         try:
             self._connection = sqlite3.connect(
                 f"{self.path.as_uri()}?{mode}",
@@ -145,8 +224,12 @@ class SqliteFile:
                 isolation_level=None,
                 check_same_thread=False,
             )
-            self._inspect()
+            is_new, self._inode = self._inode is None, self.path.stat().st_ino
+            if self._inspect() > 1 and is_new:
+                sqlite_guards.check_whole(self.execute, self.path, had_wal=had_wal)
         except BaseException as error:
+            if not had_wal:
+                self._inode = None
             self.close()
             if isinstance(error, sqlite3.Error):
                 raise self._explain(error) from error
@@ -163,6 +246,8 @@ class SqliteFile:
         self._connect("mode=rwc")
         self.execute("PRAGMA journal_mode = WAL")
         self.execute("PRAGMA synchronous = NORMAL")
+        self.execute("PRAGMA wal_autocheckpoint = 0")  # `commit` does it.
+        self._commits_until_merge = 0
         if not self._has_schema:
             self.execute("BEGIN IMMEDIATE")
             self._inspect()
@@ -173,21 +258,15 @@ class SqliteFile:
             self.execute("COMMIT")
         self._has_schema, self._writing, self._durable = True, True, False
 
-    def _inspect(self) -> None:
-        """Refuse, before any write, a file that this version or this host must not use."""
+    def _inspect(self) -> int:
+        """Return the tables' format, or 0. Refuse a file that this version or host must not use."""
         sql = "SELECT 1 FROM sqlite_master WHERE name = 'forktune_format'"
         self._has_schema = bool(self.execute(sql))
         if not self._has_schema:
-            return
-        formats.tables_version(self.execute, str(self.path))
-        for row in self.execute(f"SELECT {LEASE_COLUMNS} FROM forktune_leases"):
-            lease = Lease(*row)
-            if lease.host and lease.host != socket.gethostname() and lease.expires > time.time():
-                raise StorageError(
-                    f"A driver on host {lease.host!r} is writing to {self.path}, and a SQLite file "
-                    "is not safe to share between hosts. Work on that host, or wait until it "
-                    "ends. Several hosts need PostgreSQL storage or the Ray executor."
-                )
+            return 0
+        version = formats.tables_version(self.execute, str(self.path))
+        sqlite_guards.require_one_host(self.execute, self.path)
+        return version
 
     def _explain(self, error: sqlite3.Error) -> StorageError:
         code = getattr(error, "sqlite_errorcode", 0)
@@ -195,6 +274,12 @@ class SqliteFile:
             return self._not_a_database()
         if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE):
             return Outage(f"Cannot write to {self.path}: the disk is full.")
+        is_closed = code & 0xFF in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
+        if is_closed and (wal := sqlite_guards.wal_of(self.path)).exists() and not self._writable:
+            return StorageError(
+                f"{self.path} has a write-ahead log, which SQLite cannot read in a read-only "
+                f"place. Copy it and {wal.name} to a folder that you can write to."
+            )
         if code & 0xFF == sqlite3.SQLITE_CORRUPT:
             return StorageError(f"{self.path} is cut short or damaged. Restore a backup.")
         return StorageError(f"Cannot use {self.path}: {error}.")

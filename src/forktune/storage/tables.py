@@ -21,6 +21,11 @@ SELECT_STUDY = (
 SET_FORMAT = "UPDATE forktune_studies SET format = {}, needs = '{}' WHERE id = ?".format(
     *STUDY_FORMAT
 )
+RENAME = "UPDATE forktune_studies SET name = ? WHERE id = ?"
+DELETE = (
+    *(f"DELETE FROM forktune_{name} WHERE study = ?" for name in ("events", "leases", "snapshots")),
+    "DELETE FROM forktune_studies WHERE id = ?",
+)
 
 
 class StoredStudy(NamedTuple):
