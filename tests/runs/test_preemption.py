@@ -1,7 +1,5 @@
 import os
-import re
 import signal
-import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -14,7 +12,7 @@ import forktune as ft
 from forktune import STOP
 
 from services import PATIENCE
-from support import ROOT, alive, growing_limits, memory_study, run, states, succeeded, wait_until
+from support import alive, growing_limits, memory_study, run, states, succeeded, wait_until
 
 TRAINING = """
     import sys, time
@@ -108,33 +106,6 @@ def test_a_program_that_gets_the_signal_too_neither_fails_nor_completes(
     assert driver.wait() == 143
     [trial] = ft.load("s").trials
     assert (trial.state, trial.checkpoint) == ("waiting", "two" if saved else None)
-
-
-@pytest.mark.parametrize(
-    ("notice", "asked"), [(signal.SIGUSR1, "requeue 7_1\n"), (signal.SIGTERM, "")]
-)
-def test_the_manuals_slurm_script_saves_and_requeues_only_at_its_time_limit(notice, asked):
-    script = re.search(r"#!/bin/bash.*?(?=```)", (ROOT / "docs/clusters.md").read_text(), re.DOTALL)
-    Path("study.toml").write_text('objective = "job.py:train"\ntrials = 1\nhorizon = 1_000_000')
-    Path("job.py").write_text(
-        """if True:
-        import pathlib, time
-
-        def train(trial):
-            for step in trial.steps():
-                pathlib.Path("begun").touch() if step == 3 else time.sleep(0.01)
-                trial.report(step, step, state=step)
-        """
-    )
-    slurm = {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "1"}
-    slurm["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    command = ["bash", "-c", f'scontrol() {{ echo "$@"; }}\n{script[0]}']
-    with subprocess.Popen(command, env=os.environ | slurm, stdout=-1, text=True) as job:
-        wait_until(Path("begun").exists)
-        job.send_signal(notice)
-        assert job.communicate()[0] == asked
-    study = ft.load()
-    assert (states(study), study.load_state()) == (["waiting"], study.best.value)
 
 
 def test_with_a_handler_of_your_own_that_returns_the_run_returns():

@@ -1,6 +1,7 @@
 """Working out why a run stopped, and its summary."""
 
-from forktune.core import results
+from forktune.core import results, standings
+from forktune.core.engine import cautions
 from forktune.core.errors import RunFailedError
 from forktune.core.requests import Refund
 from forktune.core.states import TrialState
@@ -18,7 +19,8 @@ def summarize(run: Run) -> RunSummary:
     with run.driver.reading() as view:
         _refuse_total_failure(run, view)
         stopped_by, reason = _why_stopped(run, view)
-        best = results.best(view) if len(view.directions) == 1 else None
+        best = standings.best(view) if len(view.directions) == 1 else None
+        caution = best and cautions.about_the_best(view, best)
         summary = RunSummary(
             reason=reason + _forks_held_back(run, view),
             stopped_by=stopped_by,
@@ -32,6 +34,8 @@ def summarize(run: Run) -> RunSummary:
         )
     if stopped_by == "failures":
         run.warn(reason, reason)
+    if caution:
+        run.warn(caution, caution)
     return summary
 
 
@@ -57,6 +61,9 @@ def _why_stopped(run: Run, view: StudyView) -> tuple[StoppedBy, str]:
     if limits.budget is not None and view.steps_spent >= limits.budget:
         spent = count(limits.budget, view.unit)
         return "budget", f"The study's budget of {spent} is spent. Raise budget= to go on."
+    if limits.max_cost is not None and view.cost_spent >= limits.max_cost:
+        spent = f"The study has cost {view.cost_spent:.6g}, and max_cost is {limits.max_cost:g}"
+        return "max_cost", f"{spent}. Raise max_cost= to go on."
     if asked := sum(attempt.owner is None for attempt in view.open_attempts.values()):
         return "asked", f"Nothing is left but {count(asked, 'trial')} from ask, yet to be told."
     if ran_out := run.driver.plugins.sampler(view.settings.sampler).ran_out(view):
@@ -66,6 +73,6 @@ def _why_stopped(run: Run, view: StudyView) -> tuple[StoppedBy, str]:
 
 def _forks_held_back(run: Run, view: StudyView) -> str:
     bound = run.limits.max_forks
-    if view.forks_refused and bound is not None and view.forks >= bound:
+    if view.forks_refused and bound is not None and view.forks - view.user_forks >= bound:
         return f" max_forks={bound} held back {count(view.forks_refused, 'fork')}."
     return ""

@@ -7,7 +7,7 @@ FAILURES_IN_A_ROW = 20
 
 
 class FailureCount:
-    """The trials that one run has worked on, and which of them raised."""
+    """The trials that one run has worked on, and which of them raised or killed their workers."""
 
     def __init__(self) -> None:
         # In the order that they started.

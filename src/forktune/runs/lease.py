@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from forktune.core.errors import StorageError
 from forktune.core.requests import Sweep
 from forktune.driver.driver import Driver, Hear
-from forktune.storage.leases import Lease
+from forktune.storage.leases import ENDED_HERE, Lease
 
 _SECONDS_TO_LEAVE = 1.0
 
@@ -27,15 +27,19 @@ def holding_lease(driver: Driver, lease: Lease, hear: Hear) -> Iterator[None]:
         leaving.set()
         if renewer.is_alive():
             renewer.join()
+        ENDED_HERE.add(lease.owner)
         driver.resign(lease.owner, "Its run was interrupted.", hear)
+        ENDED_HERE.discard(lease.owner)
         driver.checkpoints.delete_orphans()
         driver.snapshot_if_due(leaving=True)
         driver.flush()
+        driver.checkpoints.close_folder()
 
     renewer = threading.Thread(target=renew, name="forktune-lease", daemon=True)
     driver.hold = lease.seconds
     try:
         renewer.start()
+        driver.checkpoints.open_folder(again=True)
         driver.checkpoints.delete_orphans()
         yield
         driver.checkpoints.sweep(Sweep())

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import partial
 from typing import Any, TypeAlias
 
 from forktune.core import events
@@ -47,6 +48,13 @@ class Event:
 Listener: TypeAlias = Callable[[Event], object]
 
 
+class BufferedListener:
+    """A listener that writes elsewhere in the background."""
+
+    def finish(self) -> None:
+        """Write what is left, as a run has ended."""
+
+
 class Listeners:
     """Calls a run's listeners. `stop` gets the reason when one returns `STOP`."""
 
@@ -65,11 +73,16 @@ class Listeners:
             # All are made first, since a listener that reads the study may move the view on.
             for event in list(_public_events(view, committed)):
                 for listener in self._listeners:
-                    self._call(listener, event)
+                    self._call(listener, partial(listener, event))
 
-    def _call(self, listener: Listener, event: Event) -> None:
+    def finish(self) -> None:
+        for listener in self._listeners:
+            if isinstance(listener, BufferedListener):
+                self._call(listener, listener.finish)
+
+    def _call(self, listener: Listener, call: Callable[[], object]) -> None:
         try:
-            if listener(event) is STOP:
+            if call() is STOP:
                 self._stop(f"The listener {_name_of(listener)} stopped the run.")
         except Exception as error:
             if id(listener) not in self._have_raised:

@@ -1,8 +1,10 @@
 """The arguments of `Study.run` that say how and where to train, checked."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, get_args
 
 from forktune.core import checks
 from forktune.runs.listeners import Listener
@@ -11,26 +13,42 @@ from forktune.workers.gpus import checked_gpus
 
 ExecutorName: TypeAlias = Literal["inline", "process", "ray"]
 
+
+@dataclass(frozen=True)
+class Cluster:
+    """A study file's `[cluster]`: the kind of batch system, and dask-jobqueue's arguments."""
+
+    kind: str
+    arguments: Mapping[str, Any]
+    # A folder that the compute nodes share, for the jobs' output and credentials.
+    folder: Path
+
+
+# A name, a `dask.distributed.Client` or a `Cluster`.
+ExecutorChoice: TypeAlias = ExecutorName | Any
+
 # Slurm and Kubernetes both send SIGKILL 30 s after SIGTERM, unless told otherwise.
 DEFAULT_PREEMPTION_GRACE = 25
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    # These three are checked once the scheduler is known.
+    # These four are checked once the scheduler is known.
     trials: int | None = None
     budget: int | None = None
     max_forks: int | None = None
+    max_cost: float | None = None
     timeout: float | None = None
     trial_timeout: float | None = None
     workers: int = 1
-    executor: ExecutorName | None = None
+    executor: ExecutorChoice | None = None
     cpus_per_trial: float | None = None
     gpus_per_trial: float | None = None
     lease: float = DEFAULT_LEASE
     preemption_grace: float = DEFAULT_PREEMPTION_GRACE
     listeners: Iterable[Listener] = ()
     progress: bool | None = True
+    worker_setup: Callable[[], object] | None = None
 
     def __post_init__(self) -> None:
         vars(self).update(
@@ -44,8 +62,18 @@ class RunOptions:
             listeners=_listeners(self.listeners),
             progress=self.progress is None or bool(self.progress),
         )
-        if self.executor is not None:
+        if self.worker_setup is not None and not callable(self.worker_setup):
+            raise checks.refuse("worker_setup", "a function with no arguments", self.worker_setup)
+        if self.executor is not None and not self.is_on_dask:
+            if not isinstance(self.executor, str) or self.executor == "dask":
+                wanted = "'inline', 'process', 'ray' or a dask.distributed.Client"
+                raise checks.refuse("executor", wanted, self.executor)
             checks.one_of("executor", self.executor, get_args(ExecutorName))
+
+    @property
+    def is_on_dask(self) -> bool:
+        dask = sys.modules.get("distributed")
+        return isinstance(self.executor, (Cluster, dask.Client) if dask else Cluster)
 
 
 def _optional_positive(name: str, value: object) -> float | None:

@@ -1,18 +1,20 @@
 """`Run`: passes an executor's requests to the driver, under the limits of one `Study.run`."""
 
+import math
 import os
 import secrets
 import socket
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from forktune.core import events
 from forktune.core.engine import Turn
+from forktune.core.engine.turn import STOP_REQUESTED
 from forktune.core.errors import ForktuneError, StaleAttemptError
 from forktune.core.records import AttemptId
 from forktune.core.requests import Assignment, Claim, Done, Fail, Finish, Release, Request, Wait
@@ -24,11 +26,13 @@ from forktune.runs.lease import holding_lease
 from forktune.runs.listeners import Listeners
 from forktune.runs.options import RunOptions
 from forktune.runs.summary import StoppedBy
+from forktune.storage.integrity import DamagedCheckpoint
 from forktune.storage.leases import Lease
 from forktune.workers.objective import Ending
 
 # SQLite cannot tell a process that another has written, so an idle worker asks again.
 POLL_SECONDS = 0.1
+_PLANS_PER_TIMEOUT = 50
 # What seldom brings work for an idle worker. If it does, the next poll finds it.
 _ROUTINE = frozenset({events.Reported, events.ParamSet, events.AttrSet, events.StateKept})
 
@@ -40,7 +44,9 @@ class Run:
         self, driver: Driver, limits: Limits, options: RunOptions, *, inline: bool, external: bool
     ) -> None:
         self.driver = driver
-        self.limits = limits
+        with driver.reading() as view:
+            self.limits = replace(limits, stops_seen=view.stop_requests)
+        self._planned_at = -math.inf
         self.options = options
         self.timeout = options.timeout
         self.failures = FailureCount()
@@ -49,6 +55,7 @@ class Run:
         self.on_preemption: Callable[[], None] | None = None
         # Whether anything that may bring work has happened since the last claim.
         self.may_have_work = False
+        self.note_on_workers = ""
         self._began = time.monotonic()
         self._lease = Lease.for_this_process(
             secrets.token_hex(6),
@@ -70,8 +77,13 @@ class Run:
     def seconds(self) -> float:
         return time.monotonic() - self._began
 
-    def holding_lease(self) -> AbstractContextManager[None]:
-        return holding_lease(self.driver, self._lease, self._on_commit)
+    @contextmanager
+    def holding_lease(self) -> Iterator[None]:
+        try:
+            with holding_lease(self.driver, self._lease, self._on_commit):
+                yield
+        finally:
+            self._listeners.finish()
 
     def preempt(self) -> None:
         """Have running trials save and wait. Called from a signal handler."""
@@ -82,11 +94,17 @@ class Run:
 
     def is_over(self) -> bool:
         """Return whether there is no work, and none can come."""
-        return isinstance(self.send(Claim(self._lease.owner, peek=True)), Done)
+        return isinstance(self.peek(), Done)
+
+    def peek(self) -> Wait | Done:
+        """Return what a claim would bring, and take nothing."""
+        reply: Wait | Done = self.send(Claim(self._lease.owner, peek=True))
+        return reply
 
     def claim(self, slot: int = 0) -> Assignment | Wait | Done:
         """Ask for work for the worker in `slot`."""
         self._claims += 1
+        self._plan_for_timeout()
         token = f"{self._lease.owner}-{self._claims}"
         request = Claim(token, self._lease.owner, worker=f"{self._label}/{slot}")
         reply = self.driver.claim(request, self._limits_now(), self._lease, self._on_commit)
@@ -101,9 +119,14 @@ class Run:
                     return Done("trials")
         return reply
 
-    def send(self, request: Request) -> Any:
-        """Carry out a worker's request, and return the engine's reply."""
-        return self.driver.submit(request, self._limits_now(), None, self._on_commit)
+    def send(self, request: Request, *, wait: bool = True, halt: str | None = None) -> Any:
+        """Carry out a worker's request, and return the reply. `wait` is as in `Driver.submit`.
+
+        With a reason to `halt`, a trial that reports must save and leave its worker.
+        """
+        limits = self._limits_now()
+        limits = replace(limits, halt=limits.halt or halt) if halt else limits
+        return self.driver.submit(request, limits, None, self._on_commit, wait=wait)
 
     def warn(self, topic: str, message: str) -> None:
         self.driver.warn(topic, message)
@@ -111,15 +134,12 @@ class Run:
     def conclude(
         self, attempt: AttemptId, ending: Ending | Release, *, raised: bool = True
     ) -> None:
-        """Hand in the end of an attempt. A `Fail` counts towards giving up if it was `raised`."""
-        if self._preempted and self._may_be_due_to_sigterm(ending):
+        """Hand in the end of an attempt. A failure counts towards giving up if `raised`."""
+        if self._preempted and self.may_be_due_to_sigterm(ending):
             ending = Release(attempt, "Its run got SIGTERM.", counts=False)
         try:
             if isinstance(ending, ForktuneError):
-                # The new owner of a trial deletes the folders of the old, under its feet.
-                with self.driver.reading() as view:
-                    Turn(view, self.driver.plugins).attempt(attempt)
-                raise ending
+                ending = self._ending_after(attempt, ending)
             self.send(ending)
         except StaleAttemptError as error:
             self.warn(str(error), str(error))
@@ -127,8 +147,18 @@ class Run:
         # A worker may have died in the middle of a save, and a program leaves its whole folder.
         if isinstance(ending, Release) or self._external:
             self.driver.checkpoints.delete_orphans()
-        if not isinstance(ending, Release):
-            self._count_ending(attempt.trial, raised=raised and isinstance(ending, Fail))
+        self._count_ending(attempt.trial, raised=raised and isinstance(ending, Fail | Release))
+
+    def _ending_after(self, attempt: AttemptId, fault: ForktuneError) -> Release:
+        """Return how an attempt ends after a fault outside its objective, or raise that fault."""
+        # The files of an attempt that was stopped or taken over are deleted under its feet.
+        with self.driver.reading() as view:
+            is_open = Turn(view, self.driver.plugins).attempt(attempt).open
+        if is_open and not isinstance(fault, DamagedCheckpoint):
+            raise fault
+        if is_open and isinstance(fault, DamagedCheckpoint):
+            self.driver.checkpoints.record_damaged(fault)
+        return Release(attempt, str(fault), counts=False)
 
     def _count_ending(self, number: int, *, raised: bool) -> None:
         with self.driver.reading() as view:
@@ -137,9 +167,9 @@ class Run:
         if state not in (TrialState.RUNNING, TrialState.WAITING):
             self.failures.record_end(number, raised=raised and state is TrialState.FAILED)
             if self.failures.too_many:
-                self._halt("failures", "The run stopped, as its trials kept raising.")
+                self._halt("failures", "The run stopped, as its trials kept failing.")
 
-    def _may_be_due_to_sigterm(self, ending: Ending | Release) -> bool:
+    def may_be_due_to_sigterm(self, ending: Ending | Release) -> bool:
         """Return whether the signal may have caused this ending, which is then no verdict.
 
         A batch system also signals programs and data loaders.
@@ -152,7 +182,20 @@ class Run:
 
     def _on_commit(self, turn: Turn) -> None:
         self.may_have_work = self.may_have_work or not _ROUTINE.issuperset(map(type, turn.events))
+        if turn.limits.halt == STOP_REQUESTED:
+            self._halt("stopped", STOP_REQUESTED)
         self._listeners.publish(turn.view, turn.events)
+
+    def _plan_for_timeout(self) -> None:
+        """Tell the scheduler how much time is left. Not every second passes in an objective."""
+        timeout, workers = self.timeout, self.options.workers
+        if timeout and self.seconds - self._planned_at >= timeout / _PLANS_PER_TIMEOUT:
+            self._planned_at = self.seconds
+            with self.driver.reading() as view:
+                planned = round(view.seconds_spent + (timeout - self.seconds) * workers, 3)
+            self.limits = replace(
+                self.limits, timeout=timeout, planned_seconds=planned, workers=workers
+            )
 
     def _limits_now(self) -> Limits:
         if self.timeout is not None and self.seconds >= self.timeout:
@@ -162,4 +205,4 @@ class Run:
     def _halt(self, cause: StoppedBy, reason: str) -> None:
         if self.halted_by is None:
             self.halted_by = cause
-            self.limits = msgspec.structs.replace(self.limits, halt=reason)
+            self.limits = replace(self.limits, halt=reason)

@@ -7,7 +7,16 @@ from forktune.core.results import FrozenTrial
 from forktune.core.states import TrialState
 
 StoppedBy: TypeAlias = Literal[
-    "trials", "sampler", "budget", "timeout", "failures", "asked", "listener", "preempted"
+    "trials",
+    "sampler",
+    "budget",
+    "timeout",
+    "failures",
+    "asked",
+    "listener",
+    "preempted",
+    "stopped",
+    "max_cost",
 ]
 
 

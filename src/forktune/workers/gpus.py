@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import subprocess
 from itertools import takewhile
 
@@ -9,6 +10,7 @@ from forktune.core import checks
 from forktune.core.errors import InvalidArgumentError
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
+_DEVICE = re.compile(r"\d|GPU-|MIG-")
 
 
 def checked_gpus(gpus_per_trial: object) -> float:
@@ -45,8 +47,8 @@ def gpu_shares(wanted: float | None) -> list[str]:
 def _devices() -> list[str]:
     if VISIBLE in os.environ:
         listed = (device.strip() for device in os.environ[VISIBLE].split(","))
-        # As CUDA reads it: an empty or negative entry ends the list.
-        return list(dict.fromkeys(takewhile(lambda device: device and device[0] != "-", listed)))
+        # As CUDA reads it: the list ends at what names no device, such as Slurm's NoDevFiles.
+        return list(dict.fromkeys(takewhile(_DEVICE.match, listed)))
     # By UUID, since nvidia-smi and CUDA may number the devices differently.
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
     try:

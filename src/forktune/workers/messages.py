@@ -4,9 +4,11 @@ The worker always speaks first, and the driver answers each message once.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from forktune.storage.checkpoints import CheckpointStore
 from forktune.workers.objective import Ending
+from forktune.workers.surroundings import Surroundings
 
 
 @dataclass(frozen=True)
@@ -18,14 +20,18 @@ class Booted:
 class Setup:
     """What a worker needs before its first attempt."""
 
+    # The objective and `worker_setup`, pickled together.
     objective: bytes
     store: CheckpointStore
-    argv: list[str]
+    surroundings: Surroundings
+    has_worker_setup: bool
+    # How many workers the run had started before this one.
+    ordinal: int = 0
 
 
 @dataclass(frozen=True)
 class LoadFailed:
-    """The objective could not be unpickled."""
+    """The worker cannot train. `error` is the message for the user."""
 
     error: str
 
@@ -48,3 +54,11 @@ class Notice:
 @dataclass(frozen=True)
 class CtrlC:
     """The objective raised KeyboardInterrupt, which ends the run as it would inline."""
+
+
+@dataclass(frozen=True)
+class Logged:
+    """A log record, for the handlers that the driver's logger of this name has."""
+
+    logger: str
+    record: dict[str, Any]

@@ -1,8 +1,11 @@
 """Running an objective once, the same way inline and on a worker."""
 
 import gc
+import sys
+import threading
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from forktune.core.errors import ForktuneError, ProgramError
@@ -10,19 +13,31 @@ from forktune.core.records import AttemptId
 from forktune.core.requests import Assignment, Fail, Finish
 from forktune.storage.checkpoints import CheckpointStore
 from forktune.trial import Link, RunningAttempt, Trial, Unwind
-from forktune.workers.signals import Terminated
+from forktune.workers.signals import DriverLeft, Terminated
 
 Objective: TypeAlias = Callable[[Trial], Any]
 # The request that ends the attempt, or the fault outside the objective that cut it short.
 Ending: TypeAlias = Finish | Fail | ForktuneError
 
+# The trial whose objective each thread is running.
+RUNNING: dict[int, Trial] = {}
+
 _MAX_ERROR_CHARACTERS = 20_000
+_NO_TERMINAL = (
+    "The debugger quit, which ends the run as Ctrl-C does. A debugger needs a terminal, and a "
+    "worker process has none: run with one worker and executor='inline'."
+)
 
 
 class ExternalObjective:
     """An objective that only supervises another program, which has `grace` seconds to stop."""
 
     grace: float
+    folder: Path
+
+    def definition(self) -> list[object]:
+        """Return what its scores depend on, for its fingerprint."""
+        raise NotImplementedError
 
 
 def run_objective(
@@ -48,19 +63,42 @@ def failure(attempt: AttemptId, error: BaseException | str) -> Fail:
 
 
 def _call(objective: Objective, attempt: RunningAttempt) -> Ending:
+    thread = threading.get_ident()
+    outer, RUNNING[thread] = RUNNING.get(thread), Trial(attempt)
     try:
-        return attempt.finish(objective(Trial(attempt)))
-    except Unwind as unwind:
-        if unwind.error is None:
-            return Finish(attempt.id)
-        return unwind.error.with_traceback(None)
-    except (KeyboardInterrupt, Terminated):
-        raise
-    except (Exception, SystemExit) as error:
+        return attempt.finish(objective(RUNNING[thread]))
+    except BaseException as error:
+        if signal := _signal_within(error):
+            if not isinstance(signal, Unwind):
+                raise signal from None
+            return signal.error.with_traceback(None) if signal.error else Finish(attempt.id)
+        if _quits_a_debugger(error):
+            if not (sys.stdin and sys.stdin.isatty()):
+                attempt.link.warn("debugger", _NO_TERMINAL)
+            raise KeyboardInterrupt from None
         from_objective = error.__traceback__ and error.__traceback__.tb_next
-        return failure(attempt.id, error.with_traceback(from_objective))
+        return attempt.timed(failure(attempt.id, error.with_traceback(from_objective)))
     finally:
+        RUNNING.pop(thread)
+        RUNNING.update({thread: outer} if outer else {})
         attempt.saver.store.tidy()
+
+
+def _signal_within(error: BaseException) -> BaseException | None:
+    """Return what is no fault of the objective's, though a task group may have wrapped it."""
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(_signal_within, error.exceptions)), None)
+    is_signal = isinstance(error, Unwind | KeyboardInterrupt | Terminated | DriverLeft)
+    return error if is_signal else None
+
+
+def _quits_a_debugger(error: BaseException) -> bool:
+    """Newer versions of Python exit from the debugger, where older ones raise `BdbQuit`."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return type(error).__name__ == "BdbQuit" or (
+        isinstance(error, SystemExit)
+        and any(f.f_globals.get("__name__") == "pdb" for f, _ in frames)
+    )
 
 
 def _older_collections() -> list[int]:

@@ -2,11 +2,15 @@
 
 import io
 import marshal
+import sys
+from collections.abc import Callable
 from types import CodeType
+from typing import Any
 
 import cloudpickle
 
 from forktune.core.errors import InvalidArgumentError
+from forktune.storage.saved_state import TodaysUnpickler
 from forktune.workers.objective import Objective
 
 HOW_TO_SEND = (
@@ -20,14 +24,36 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # cloudpickle drops the file name from code, which would leave tracebacks without lines.
         if isinstance(value, CodeType):
             return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        # It drops a class's qualified name too, by which saved state finds a nested one.
+        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) > 2:
+            reduced[2][0]["__qualname__"] = value.__qualname__
+        return reduced
 
 
-def pack(objective: Objective) -> bytes:
-    """Return the pickled objective, or raise with how to make it picklable."""
+class _ScriptUnpickler(TodaysUnpickler):
+    def _is_same_script(self, names: dict[str, Any]) -> bool:
+        return True
+
+
+def unpack(packed: bytes) -> Any:
+    """Load code that was sent, and define the script's part of it in this process's `__main__`.
+
+    The standard pickle can then find those classes and functions, as it does in the script.
+    """
+    unpickler = _ScriptUnpickler(io.BytesIO(packed))
+    loaded = unpickler.load()
+    for made in unpickler.made:
+        if made.__module__ == "__main__" and made.__qualname__.isidentifier():
+            vars(sys.modules["__main__"]).setdefault(made.__qualname__, made)
+    return loaded
+
+
+def pack(objective: Objective, worker_setup: Callable[[], object] | None) -> bytes:
+    """Return the two pickled together, or raise with how to make them picklable."""
     packed = io.BytesIO()
     try:
-        _Pickler(packed).dump(objective)
+        _Pickler(packed).dump((objective, worker_setup))
     except Exception as error:
         raise InvalidArgumentError(
             f"The objective cannot be sent to a worker process: {error}. {HOW_TO_SEND}"

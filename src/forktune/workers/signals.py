@@ -18,10 +18,17 @@ class Interrupted(KeyboardInterrupt, SystemExit):
     """Caught as any Ctrl-C is. Uncaught, it ends a script with status 130 and no traceback."""
 
 
+class DriverLeft(BaseException):
+    """A worker's driver has closed the connection, or died."""
+
+
 class ProcessLocalHandler:
     """A handler of SIGTERM that is for this process alone: a fork of it has the `previous` one."""
 
     previous: Any = signal.SIG_DFL
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        raise NotImplementedError
 
 
 class _Preemption(ProcessLocalHandler):

@@ -1,17 +1,19 @@
 """A worker's main loop: load the objective once, then run attempt after attempt."""
 
 import os
-import pickle
 import signal
-import sys
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
+from typing import cast
 
-from forktune.workers.connection import DriverConnection, DriverLeft
+from forktune.workers.connection import DriverConnection
+from forktune.workers.log_relay import relay_logs
 from forktune.workers.messages import Booted, CtrlC, Idle, LoadFailed, Setup
-from forktune.workers.objective import run_objective
-from forktune.workers.signals import ProcessLocalHandler
+from forktune.workers.objective import Objective, run_objective
+from forktune.workers.packing import HOW_TO_SEND, unpack
+from forktune.workers.signals import DriverLeft, ProcessLocalHandler
+from forktune.workers.spawning import sending_definitions
 
 _SECONDS_TO_HEAR_OF_PREEMPTION = 3.0
 
@@ -19,18 +21,47 @@ _SECONDS_TO_HEAR_OF_PREEMPTION = 3.0
 def serve(driver: DriverConnection) -> None:
     """Run the attempts that the driver hands out. Every executor's workers end up here."""
     setup: Setup = driver.exchange(Booted())
-    sys.argv = setup.argv
-    try:
-        objective = pickle.loads(setup.objective)
-    except Exception as error:
-        driver.exchange(LoadFailed(traceback.format_exception_only(error)[-1].strip()))
+    differing: list[str] = []
+    setup.surroundings.enter(differing.extend)
+    if (objective := _load(driver, setup)) is None:
         return
     ending = None
     try:
-        while True:
-            ending = run_objective(objective, driver.exchange(Idle(ending)), driver, setup.store)
+        with sending_definitions():
+            while True:
+                if differing and not setup.has_worker_setup:
+                    driver.warn("module settings", _left_behind(differing))
+                differing.clear()
+                work = driver.exchange(Idle(ending))
+                ending = run_objective(objective, work, driver, setup.store)
     except KeyboardInterrupt:
         driver.exchange(CtrlC())
+
+
+def _load(driver: DriverConnection, setup: Setup) -> Objective | None:
+    """Return the objective, with the worker ready for it. If that fails, tell the driver why."""
+    failure = f"The objective cannot be loaded in a worker process: {{}}. {HOW_TO_SEND}"
+    try:
+        objective, worker_setup = unpack(setup.objective)
+        setup.surroundings.settle(setup.ordinal)
+        relay_logs(driver, setup.surroundings)
+        if worker_setup:
+            failure = "worker_setup failed in a worker process: {}."
+            worker_setup()
+    except Exception as error:
+        driver.exchange(
+            LoadFailed(failure.format(traceback.format_exception_only(error)[-1].strip()))
+        )
+        return None
+    return cast(Objective, objective)
+
+
+def _left_behind(names: list[str]) -> str:
+    return (
+        f"Workers import your modules afresh, and lack what the script has put in "
+        f"{', '.join(names[:5])}. Only plain data is carried over. If the objective needs them, "
+        "set them in a function, and pass that as worker_setup=."
+    )
 
 
 def main(descriptor: int, preemption_pipe: int) -> None:
