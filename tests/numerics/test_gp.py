@@ -28,8 +28,8 @@ def test_the_likelihoods_gradient_is_right():
         return GaussianProcess(x, y, times, Kernel.from_logs(logs)).negative_log_likelihood()
 
     logs = np.log([0.3, 0.8, 1.5, 0.1, 0.2])
-    assert surprise(logs)[1] == pytest.approx(
-        approx_fprime(logs, lambda at: surprise(at)[0]), rel=1e-4
+    assert negative_log_likelihood(logs)[1] == pytest.approx(
+        approx_fprime(logs, lambda at: negative_log_likelihood(at)[0]), rel=1e-4
     )
 
 

@@ -52,7 +52,7 @@ def test_a_reason_gives_the_value_its_score_and_the_bar():
         for step, value in enumerate(curve, 1):
             trial.report(value, step)
     assert study.trials[2].reason == (
-        "At step 2, 5 (scored 4.5) ranked 3rd of 3, and the best one continues (1.4 or better)."
+        "At step 2, 5 (scored 4.35) ranked 3rd of 3, and the best 2 continue (3.4 or better)."
     )
 
 
@@ -65,8 +65,8 @@ def test_without_checkpoints_it_only_prunes_and_does_not_warn():
 
 def test_it_starts_many_trials_before_it_trains_any():
     study = auto()
-    run(study, learner(), budget=31)
-    assert [reach(trial) for trial in study.trials] == [1] * 31
+    run(study, learner(), budget=23)
+    assert [reach(trial) for trial in study.trials] == [1] * 23
     run(study, learner(), budget=80)
     assert study.best.state == "complete"
 
@@ -199,10 +199,25 @@ def test_it_schedules_fans_on_several_workers():
     assert ft.load("s").verify()
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [({"unit": "instance"}, "rising steps"), ({"replicates": 2, "fan_sync_steps": 4}, "misses")],
-)
-def test_a_study_that_it_cannot_serve_is_refused(settings, message):
-    with pytest.raises(ft.InvalidArgumentError, match=message):
-        auto(**settings)
+def test_a_study_that_it_cannot_serve_is_refused():
+    with pytest.raises(ft.InvalidArgumentError, match="misses"):
+        auto(replicates=2, fan_sync_steps=4)
+    with pytest.raises(ft.InvalidArgumentError, match="rising steps"):
+        ft.Study("s", storage=":memory:", unit="instance", horizon=8, scheduler=ft.Auto(fork=True))
+
+
+@pytest.mark.parametrize("order", [[1, 2, 3, 4, 5], [4, 0, 3, 1, 2]], ids=["in turn", "any order"])
+def test_it_is_useful_with_five_folds_of_unequal_difficulty(order):
+    def objective(trial):
+        error = abs(trial.suggest_float("x", 0, 1) - 0.3)
+        done = trial.load_state(init=int)
+        for count, fold in enumerate(order[done:], done + 1):
+            trial.report(error + fold % 3, fold, state=count)
+
+    study = ft.Study("s", storage=":memory:", unit="instance", horizon=5, scheduler=ft.Auto())
+    summary = run(study, objective, trials=40)
+    assert summary.steps < 40 * 5 * (0.4 if order == sorted(order) else 0.6)  # Only then it pauses.
+    assert study.best.params == min(study.trials, key=lambda t: abs(t.params["x"] - 0.3)).params
+    assert len(study.best.reports) == 5
+    assert any("After 1 instance, its mean of" in (trial.reason or "") for trial in study.trials)
+    assert study.verify() > 0

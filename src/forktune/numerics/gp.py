@@ -68,9 +68,12 @@ class Kernel:
     shape: Shape = squared_exponential
 
     @classmethod
-    def from_logs(cls, logs: Array, shape: Shape = squared_exponential) -> Self:
+    def from_logs(cls, logs: Array | list[float], shape: Shape = squared_exponential) -> Self:
         signal, noise, decay = np.exp(logs[-3:]).tolist()
         return cls(np.exp(logs[:-3]), signal, noise, decay, shape)
+
+    def logs(self) -> list[float]:
+        return [math.log(each) for each in (*self.lengths, self.signal, self.noise, self.decay)]
 
     @default_float_errors()
     def between(self, x: Array, t: Array, other_x: Array, other_t: Array) -> tuple[Array, Array]:
@@ -125,7 +128,7 @@ class GaussianProcess:
         return cross.T @ self._weights, np.sqrt(np.maximum(self.kernel.signal - explained, 0))
 
     def with_pending(self, x: ArrayLike, times: ArrayLike | None = None) -> Self:
-        """Return the posterior as if these points gave its mean, which lowers the variance there."""
+        """Return the posterior as if these points gave its mean: it is then surer there."""
         inputs, t = _inputs(x, times)
         y = np.concatenate([self._y, self.predict(inputs, t)[0]])
         return type(self)(

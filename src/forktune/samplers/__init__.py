@@ -1,5 +1,6 @@
 """The built-in samplers."""
 
+from forktune.core.events import Source
 from forktune.core.sampler import Sampler
 from forktune.samplers.auto import AutoSampler
 from forktune.samplers.dehb import DehbSampler
@@ -17,6 +18,7 @@ __all__ = [
     "RandomSampler",
     "Sampler",
     "SobolSampler",
+    "Source",
     "TpeSampler",
 ]
 

@@ -12,6 +12,7 @@ from forktune.core.space import Space
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.numerics.trial_cache import TrialCache
+from forktune.samplers import guidance
 from forktune.samplers.random_search import RandomSampler
 from forktune.samplers.tried_points import untried
 
@@ -38,7 +39,8 @@ class JointSampler(RandomSampler):
     """Proposes a whole trial when its first parameter is asked for, and keeps the rest for it.
 
     The first `startup_trials`, and a parameter that no stopped trial has had, are drawn at random.
-    No point of a discrete space is repeated while another is untried.
+    No point of a discrete space is repeated while another is untried. Some trials are drawn near
+    the defaults, or the best trials of the studies in `learn_from`.
     """
 
     startup_trials: int = 10
@@ -51,7 +53,16 @@ class JointSampler(RandomSampler):
     def sample(self, study: StudyView, trial: TrialView, name: str, space: Space) -> Scalar:
         return untried(study, trial, name, space, self._draw(study, trial, name, space))
 
+    def guide(self, study: StudyView, trial: TrialView, name: str) -> str | None:
+        return guidance.guide_of(study, trial, name)
+
+    def cautions_after(self, study: StudyView, trial: TrialView) -> list[str]:
+        return super().cautions_after(study, trial) + guidance.cautions_about_sources(study, trial)
+
     def _draw(self, study: StudyView, trial: TrialView, name: str, space: Space) -> Scalar:
+        guide = self.guide(study, trial, name)
+        if guide and (found := guidance.guided_value(study, trial, guide, name, space)):
+            return found[0]
         if sum(len(study.by_state[state]) for state in _STOPPED) >= self.startup_trials:
             cache: TrialCache[_Proposal] = study.index((_Proposal, self), TrialCache)
             proposal = cache.by_trial.get(trial.number)

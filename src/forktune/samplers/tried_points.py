@@ -36,7 +36,7 @@ class _Path(NamedTuple):
 
 
 class TriedPoints:
-    """An index of the discrete points that trials have taken. Forks and discarded ones take none."""
+    """An index of the discrete points that sampled or enqueued trials have taken."""
 
     def __init__(self) -> None:
         self._paths: dict[int, _Path] = {}

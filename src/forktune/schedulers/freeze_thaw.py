@@ -83,6 +83,10 @@ class FreezeThaw(BuiltInScheduler):
         cause = f"it waits for min_points={self.min_points} reports"
         return self._caution_if_too_late(settings, self.min_points, cause)
 
+    def can_replay(self, revision: int, settings: Settings) -> bool:
+        # Revision 1 fitted every report.
+        return settings.horizon is not None and settings.horizon < _MOST_POINTS
+
     def judges(self, study: StudyView, trial: TrialView, step: int) -> bool:
         return len(trial.curve) >= self.min_points
 
@@ -190,7 +194,10 @@ class _Forecasts:
         index, curve = self._scheduler.objective_index, trial.curve
         size = min(len(curve), _MOST_POINTS)
         places = [place * (len(curve) - 1) // (size - 1) for place in range(size)]
-        losses = [as_loss(curve.values[place][index], study.directions[index]) for place in places]
+        losses = [
+            as_loss(trial.as_ranked(curve.values[place])[index], study.directions[index])
+            for place in places
+        ]
         steps = (curve.steps[place] for place in places)
         points = [(step, loss) for step, loss in zip(steps, losses, strict=True) if step]
         checksum = crc32_ieee(repr(points).encode())

@@ -75,7 +75,8 @@ class MedianPruner(BuiltInScheduler):
         if not self.judges(study, trial, step):
             return Continue()
         peers, direction = self._peers(study, step), study.directions[self.objective_index]
-        value, bar = values[self.objective_index], peers.percentile(self.percentile)
+        value = trial.as_ranked(values)[self.objective_index]
+        bar = peers.percentile(self.percentile)
         slack = (
             self.margin * peers.spread(self.dispersion) if self.dispersion and self.margin else 0
         )
@@ -107,7 +108,8 @@ class _Completed:
         self._samples: dict[int, tuple[SortedLosses, int]] = {}
 
     def update(self, study: StudyView, trial: TrialView) -> None:
-        number, belongs = trial.number, trial.state is TrialState.COMPLETE and trial.counts
+        number = trial.number
+        belongs = trial.state is TrialState.COMPLETE and trial.counts and trial.feasible
         if number in self._members and not (belongs and self._members[number] == trial.last_step):
             del self._members[number]
             self._trials = [other for other in self._trials if other.number != number]

@@ -5,7 +5,12 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
 from forktune.core import checks
-from forktune.core.capabilities import Capabilities
+from forktune.core.capabilities import (
+    Capabilities,
+    FanReportMode,
+    PopulationReportMode,
+    ScriptedSchedulerCapability,
+)
 from forktune.core.decisions import Command, Continue, Decision, Pause, Prune, Reprieve
 from forktune.core.ranking import Direction, rank_key
 from forktune.core.records import TrialView
@@ -168,6 +173,21 @@ class Patient(BuiltInScheduler):
 
     def cautions_after(self, study: StudyView, trial: TrialView) -> Iterable[str]:
         return self.inner.cautions_after(study, trial)
+
+    def can_replay(self, revision: int, settings: Settings) -> bool:
+        return self.inner.can_replay(revision, settings)
+
+    def needs_trials(self) -> bool:
+        return self.inner.needs_trials()
+
+    def fan_report_mode(self) -> FanReportMode:
+        return self.inner.fan_report_mode()
+
+    def population_report_mode(self) -> PopulationReportMode:
+        return self.inner.population_report_mode()
+
+    def scripted_capability(self) -> ScriptedSchedulerCapability:
+        return self.inner.scripted_capability()
 
     def default_sampler(self) -> Sampler | None:
         return self.inner.default_sampler()

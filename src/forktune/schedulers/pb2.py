@@ -1,5 +1,6 @@
 """Population-based bandits."""
 
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from random import Random
@@ -9,12 +10,14 @@ from typing import NamedTuple
 from forktune.core import checks
 from forktune.core.checks import Scalar
 from forktune.core.ranking import Ranking, Standing
+from forktune.core.records import TrialView
+from forktune.core.settings import Settings
 from forktune.core.space import Numeric
 from forktune.core.view import StudyView
 from forktune.core.wording import show
 from forktune.schedulers.pbt import Exploit, Pbt
 
-# The fit runs inside the study's lock, so its size is bounded.
+# Predictions are made inside the study's lock, so the model's size is bounded.
 _MOST_OBSERVATIONS = 96
 _MOST_PER_BOUNDARY = 48
 _FEWEST_OBSERVATIONS = 4
@@ -58,7 +61,7 @@ class Pb2(Pbt):
     """
 
     stored_name = "Pb2"
-    revision = 1
+    revision = 2
 
     _: KW_ONLY
     kappa: float = 1.0
@@ -67,19 +70,47 @@ class Pb2(Pbt):
         super().__post_init__()
         self._set(kappa=checks.finite("kappa", self.kappa, minimum=0))
 
+    def can_replay(self, revision: int, settings: Settings) -> bool:
+        return True  # Revision 1 recorded no kernel, and without one this fits as it did.
+
+    def before_report(
+        self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
+    ) -> None:
+        """Fit the kernel outside the study's lock, if this report is likely to lead to a fork."""
+        if self.sync or not (crossed := self._crossed(study, trial, step)):
+            return
+        ranking, value = (
+            study.ranking(crossed[-1], self.objective_index),
+            values[self.objective_index],
+        )
+        behind = len(ranking) - ranking.better_than(value) - ranking.tied_with(value)
+        if behind + 1 <= self.bottom_fraction * (len(ranking) + 1) + 1e-9:
+            spaces = self._numeric(trial)
+            observations = self._observations(study, spaces, crossed[-1] // self.interval)
+            if spaces and len(observations) >= _FEWEST_OBSERVATIONS:
+                _fitted_kernel(study, spaces, observations)
+
+    def _numeric(self, trial: TrialView) -> dict[str, Numeric]:
+        return {k: space for k, space in self._mutable(trial).items() if isinstance(space, Numeric)}
+
     def _explore(
         self, study: StudyView, exploit: Exploit, rng: Random
     ) -> tuple[dict[str, Scalar], str]:
-        from forktune.numerics.gp import GaussianProcess
+        from forktune.numerics.gp import GaussianProcess, Kernel
 
         donor = study.trials[exploit.donor.trial]
         mutable, now = self._mutable(donor), exploit.boundary // self.interval
-        spaces = {name: space for name, space in mutable.items() if isinstance(space, Numeric)}
+        spaces = self._numeric(donor)
         observations = self._observations(study, spaces, now)
         if not spaces or len(observations) < _FEWEST_OBSERVATIONS:
             return super()._explore(study, exploit, rng)
         times, inputs, gains = zip(*observations, strict=True)
-        model = GaussianProcess.fit(inputs, gains, times)
+        last = study.last_computed
+        if not self.sync and last and last.key.startswith(_label(spaces)):
+            logs = last.value  # From just before this report.
+        else:
+            logs = _fitted_kernel(study, spaces, observations)
+        model = GaussianProcess(inputs, gains, times, Kernel.from_logs(logs))
 
         before = _share_behind(study.ranking(exploit.boundary, self.objective_index), exploit.donor)
         picks = [
@@ -147,6 +178,25 @@ class Pb2(Pbt):
             and trial.start_step // self.interval == boundary // self.interval
             and coming.place_of(trial.number) is None
         ][:_MOST_PER_BOUNDARY]
+
+
+def _fitted_kernel(
+    study: StudyView, spaces: Mapping[str, Numeric], observations: list[_Observation]
+) -> list[float]:
+    """Return the logarithms of the kernel's parameters."""
+
+    def fit() -> list[float]:
+        from forktune.numerics.gp import GaussianProcess
+
+        times, inputs, gains = zip(*observations, strict=True)
+        return GaussianProcess.fit(inputs, gains, times).kernel.logs()
+
+    key = f"{_label(spaces)} {zlib.crc32(repr(observations).encode())}"
+    return list(study.computed(key, fit))
+
+
+def _label(spaces: Mapping[str, Numeric]) -> str:
+    return f"Pb2's kernel for {list(spaces)}"
 
 
 def _share_behind(ranking: Ranking, standing: Standing) -> float:

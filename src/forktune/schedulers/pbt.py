@@ -124,14 +124,19 @@ class Pbt(BuiltInScheduler):
     def cautions_after(self, study: StudyView, trial: TrialView) -> list[str]:
         size, fraction = study.plan.trials, min(self.bottom_fraction, self.top_fraction)
         # A fraction of zero is the documented way to turn forking off.
-        if size is None or not fraction or _quantile(fraction, max(size, len(study.trials))):
+        if (
+            size is None
+            or size == 1
+            or not fraction
+            or _quantile(fraction, max(size, len(study.trials)))
+        ):
             return []
         if sum(len(study.by_state[state]) for state in TrialState if state.finished) < size:
             return []
         return [
             f"{type(self).__name__} could never fork: a fraction of {fraction:g} of "
-            f"{count(size, 'trial')} is less than one. Run at least {math.ceil(1 / fraction - 1e-9)} "
-            "trials, or raise bottom_fraction and top_fraction."
+            f"{count(size, 'trial')} is less than one. Run at least "
+            f"{math.ceil(1 / fraction - 1e-9)} trials, or raise bottom_fraction and top_fraction."
         ]
 
     def on_report(
@@ -220,7 +225,9 @@ class Pbt(BuiltInScheduler):
         def usable(standing: Standing) -> bool:
             donor = study.trials[standing.trial]
             spent = donor.checkpoint_is_gone(standing.step) or study.is_final(donor, standing.step)
-            return not math.isnan(standing.value) and not (spent and self._copies_weights)
+            if math.isnan(standing.value) or donor.source == "added":
+                return False
+            return not (spent and self._copies_weights)
 
         if not top:
             return None

@@ -37,8 +37,8 @@ class Rungs:
         ladder = self._ladder_of(study, trial.number)
         levels = ladder.between(trial.start_step, trial.curve.steps[-1])
         for level in levels:
-            rung, point = self.brackets[ladder.min_resource][level], trial.curve.first_from(level)
-            if point is None or not trial.counts:
+            rung, point = self.brackets[ladder.min_resource][level], trial.ranked_at(level)
+            if point is None:
                 rung.discard(trial.number)
             else:
                 paused = trial.state is TrialState.PAUSED and level == levels[-1]

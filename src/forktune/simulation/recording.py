@@ -45,7 +45,7 @@ class Recording:
 
     @classmethod
     def of_study(cls, view: StudyView) -> Self:
-        tried = [trial for trial in view.trials if trial.curve or trial.state.finished]
+        tried = [t for t in view.trials if (t.curve or t.state.finished) and not t.discarded]
         runs = [_run_of(view, trial) for trial in tried if trial.origin is None]
         if not runs:
             raise InvalidArgumentError(f"Study {view.name!r} has no results yet. Run it first.")

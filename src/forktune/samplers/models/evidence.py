@@ -28,6 +28,8 @@ class Evidence:
     losses: Array
     reached: Array
     pending: Array
+    # A column for each constraint, with NaN where a trial did not set it.
+    constraints: Array
 
     def __len__(self) -> int:
         return len(self.trials)
@@ -39,21 +41,31 @@ class Evidence:
             rows=self.rows[indexes],
             losses=self.losses[indexes],
             reached=self.reached[indexes],
+            constraints=self.constraints[indexes],
         )
 
     @cached_property
+    def violations(self) -> Array:
+        return np.asarray(np.nansum(np.maximum(self.constraints, 0), axis=1))
+
+    @cached_property
     def best_first(self) -> Array:
-        """The indexes of the furthest on first, then by value or by Pareto front. Failures last."""
-        order = np.lexsort((*self.losses.T[::-1], -self.reached))
+        """The indexes of the furthest on first, then by value or by Pareto front.
+
+        Infeasible trials follow, the least infeasible first, and failures come last.
+        """
+        behind = np.where(self.reached == FAILED, np.inf, self.violations)
+        order = np.lexsort((*self.losses.T[::-1], -self.reached, behind))
         if self.losses.shape[1] == 1:
             return order
+        order, last = order[behind[order] == 0], order[behind[order] > 0]
         placed: list[int] = []
         while len(order) and len(placed) < _MOST_SORTED:
             level = order[self.reached[order] == self.reached[order[0]]]
             front = level[non_dominated(self.losses[level])]
             placed.extend(front[_least_crowded_first(self.losses[front])])
             order = order[~np.isin(order, front)]
-        return np.concatenate([np.array(placed, int), order])
+        return np.concatenate([np.array(placed, int), order, last])
 
     def at_most(self, count: int) -> Self:
         """Return at most `count` trials: half the best, and half spread over the others."""

@@ -79,6 +79,7 @@ class History:
         self._roles: Array = np.zeros(0, int)
         self._reached: Array = np.zeros(0)
         self._losses: Array = np.zeros((0, objectives))
+        self._constraints: dict[str, Array] = {}
 
     @staticmethod
     def of(study: StudyView) -> "History":
@@ -92,6 +93,9 @@ class History:
         self._roles[number] = role = _role(trial)
         if role is _Role.OBSERVED:
             self._reached[number], self._losses[number] = _outcome(study, trial)
+        for name, value in trial.constraints.items():
+            values = grown(self._constraints.get(name, np.zeros(0)), number + 1, np.nan)
+            values[number], self._constraints[name] = value, values
         if trial.parent is None:
             self._read_params(trial)
 
@@ -106,7 +110,26 @@ class History:
         whole = evenly(np.flatnonzero(reached != FAILED), _TRIALS_FOR_CONDITIONS)
         discrete = np.array([not isinstance(s, Numeric) or bool(s.step) for s in known.values()])
         encoding = Encoding(known, find_conditions(rows[whole], discrete))
-        return Evidence(encoding, observed, rows, self._losses[observed], reached, waiting)
+        losses, constraints = self._losses[observed], self._constraints_of(observed)
+        return Evidence(encoding, observed, rows, losses, reached, waiting, constraints)
+
+    def standings(self) -> dict[int, float]:
+        """Return, for each trial that has stopped, the share of them that did better."""
+        trials = np.flatnonzero(self._roles == _Role.OBSERVED)
+        nothing, outcomes = (
+            np.zeros((len(trials), 0)),
+            (self._losses[trials], self._reached[trials]),
+        )
+        evidence = Evidence(
+            Encoding({}), trials, nothing, *outcomes, nothing, self._constraints_of(trials)
+        )
+        order = trials[evidence.best_first].tolist()
+        return {number: (place + 0.5) / len(order) for place, number in enumerate(order)}
+
+    def _constraints_of(self, trials: Array) -> Array:
+        size = len(self._roles)
+        columns = [grown(v, size, np.nan)[trials] for _, v in sorted(self._constraints.items())]
+        return np.array(columns).reshape(len(columns), len(trials)).T
 
     def _matrices(
         self, observed: Array, pending: Array, spaces: Mapping[str, Space]
@@ -128,7 +151,7 @@ class History:
     def _read_params(self, trial: TrialView) -> None:
         number = trial.number
         is_observed = self._roles[number] == _Role.OBSERVED
-        if trial.state is TrialState.COMPLETE and not trial.spaces:
+        if trial.source == "added":
             for name, value in trial.params.items():
                 self._columns[name].put(number, value, None)
         for position, (name, space) in enumerate(trial.spaces.items()):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from forktune.numerics.arrays import Array, evenly, mid_ranks, non_dominated, standardised
 from forktune.numerics.gp import GaussianProcess, Kernel, Prior, matern_five_halves
@@ -16,6 +16,7 @@ _PRIOR = Prior(matern_five_halves, length=0.3, noise=1e-4, noise_deviation=2.5)
 _MOST_TRIALS = 200
 # Boxes multiply with objectives, so of more than these each trial improves a random few.
 _MOST_OBJECTIVES = 3
+_MOST_CONSTRAINTS = 8
 _MOST_ON_FRONT = {1: 1, 2: 64, 3: 24}
 _UNIFORM_DRAWS, _LOCAL_DRAWS, _CLIMBS, _CLIMBERS = 256, 96, 7, 3
 
@@ -29,15 +30,42 @@ def propose(evidence: Evidence, rng: np.random.Generator) -> Array:
         models = [model.with_pending(pending) for model in models]
     # The means, as a noisy objective's best value is partly luck.
     seen = _predict(models, np.vstack([tried, pending]))[0]
-    front = evenly(seen[non_dominated(seen)], _MOST_ON_FRONT[len(models)])
-    boxes = open_boxes(front, seen.max(axis=0) + 0.1)
+    bounds = [
+        _constraint_model(tried, column) for column in known.constraints.T[:_MOST_CONSTRAINTS]
+    ]
+    feasible = seen[np.append(known.violations == 0, np.full(len(pending), not bounds))]
+    front = evenly(feasible[non_dominated(feasible)], _MOST_ON_FRONT[len(models)])
+    boxes = open_boxes(front, seen.max(axis=0) + 0.1) if len(front) else None
 
     def worth(rows: Array) -> Array:
         asked = encoding.as_asked(rows)
-        gains = expected_improvement(*_predict(models, known.points(asked)), boxes)
+        points = known.points(asked)
+        gains = 1.0 if boxes is None else expected_improvement(*_predict(models, points), boxes)
+        for chance_of_meeting in bounds:
+            gains = gains * chance_of_meeting(points)
         return np.asarray(gains / (1 + gains) - evidence.penalties(asked))
 
     return _climb(encoding, worth, known.rows[known.best_first[: 4 * len(models) ** 2]], rng)
+
+
+def _constraint_model(inputs: Array, values: Array) -> Callable[[Array], Array]:
+    """Return the chance that a constraint is met, as a function (Gardner et al., 2014)."""
+    known = ~np.isnan(values)
+    if not (finite := values[np.isfinite(values)]).any():
+        return lambda points: np.ones(len(points))
+    # Large values are damped, since only the sign matters far from the boundary.
+    scale = np.median(np.abs(finite[finite != 0]))
+    reach = np.abs(finite).max()
+    y = np.arcsinh(np.clip(values[known], -reach, reach) / scale)
+    centre, spread = y.mean(), y.std() or 1.0
+    x, y = inputs[known], (y - centre) / spread
+    model = GaussianProcess(x, y, None, _fitted_kernel(x.tobytes(), y.tobytes()))
+
+    def chance(points: Array) -> Array:
+        mean, deviation = model.predict(points)
+        return np.asarray(ndtr((-centre / spread - mean) / np.maximum(deviation, 1e-9)))
+
+    return chance
 
 
 def _predict(models: list[GaussianProcess], inputs: Array) -> tuple[Array, Array]:
@@ -53,7 +81,7 @@ def _model(inputs: Array, losses: Array, reached: Array) -> GaussianProcess:
     return GaussianProcess(inputs, _targets(losses, reached), None, kernel)
 
 
-@lru_cache(maxsize=2 * _MOST_OBJECTIVES)
+@lru_cache(maxsize=2 * _MOST_OBJECTIVES + _MOST_CONSTRAINTS)
 def _fitted_kernel(inputs: bytes, targets: bytes) -> Kernel:
     y = np.frombuffer(targets)
     return GaussianProcess.fit(np.frombuffer(inputs).reshape(len(y), -1), y, None, _PRIOR).kernel

@@ -1,0 +1,157 @@
+"""`Auto(fork=True)`, on noisy descent: a high rate learns fast, and a low one ends best."""
+
+import random
+
+import pytest
+
+import forktune as ft
+
+from support import checkpoint_folders, children, random_study, run, succeeded, wait_until
+
+HORIZON = 32
+
+
+def descend(trial, *, obeys=True):
+    lr = trial.suggest_float("a", 1e-3, 0.9, log=True)
+    loss, first = trial.load_state(init=lambda: (1.0, lr))
+    rate = lr if obeys else first
+    for step in trial.steps():
+        loss += rate * (0.3 * rate - loss)
+        trial.report(loss, step, state=(loss, first), cost=2)
+
+
+def searched(objective=descend, scheduler=None, limits=None, name="s", **settings):
+    study = random_study(
+        name, horizon=HORIZON, scheduler=scheduler or ft.Auto(fork=True), **settings
+    )
+    run(study, objective, **(limits or {"budget": 10 * HORIZON * settings.get("replicates", 1)}))
+    return study
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"limits": {"max_cost": 20 * HORIZON}},
+        {"replicates": 2},
+        {"score": "best"},
+    ],
+    ids=str,
+)
+def test_it_finds_a_decay_that_beats_every_fixed_value(options):
+    study = searched(**options)
+    best_fixed = min(
+        0.3 * rate + (1 - 0.3 * rate) * (1 - rate) ** HORIZON
+        for rate in (step / 1000 for step in range(1, 900))
+    )
+    assert study.best.value < best_fixed
+    rates = [params["a"] for _, params in study.schedule()]
+    assert rates[-1] < rates[0] / 2
+    assert study.load_state()[0] == study.best.value
+    assert study.replay(descend, progress=False).value == pytest.approx(study.best.value)
+    assert "ramp" in study.explain(study.lineage()[1].number)
+    assert study.verify() > 0
+
+
+@pytest.mark.slow
+def test_four_workers_fork_and_finish():
+    study = searched(limits={"budget": 24 * HORIZON, "workers": 4})
+    assert children(study)
+    assert study.best.step == HORIZON
+    assert study.verify() > 0
+
+
+def test_plain_auto_lets_slow_starters_through_when_fast_ones_level_off():
+    # The best rates are far behind on every low rung. With fixed shares the mean is 0.12.
+    studies = [
+        ft.Study("s", storage=":memory:", horizon=HORIZON, scheduler=ft.Auto(), seed=seed)
+        for seed in range(4)
+    ]
+    for study in studies:
+        run(study, descend, budget=20 * HORIZON)
+    assert sum(study.best.value for study in studies) / len(studies) < 0.08
+
+
+def test_it_needs_a_limit_to_plan_by():
+    with pytest.raises(ft.InvalidArgumentError, match="budget="):
+        searched(limits={"trials": 5})
+
+
+@pytest.mark.parametrize("most", [0, 3])
+def test_it_keeps_within_max_forks(most):
+    study = searched(limits={"budget": 10 * HORIZON, "max_forks": most})
+    assert len(children(study)) <= most
+    assert study.best.state == "complete"
+
+
+def test_plain_auto_never_forks():
+    assert children(searched(scheduler=ft.Auto())) == []
+
+
+def test_it_warns_of_a_parameter_that_is_ignored_after_loading():
+    with pytest.warns(ft.ForktuneWarning, match="'a' trained exactly as their parent"):
+        searched(lambda trial: descend(trial, obeys=False))
+
+
+def test_it_seldom_takes_luck_for_gain():
+    def noise_alone(trial):
+        x = trial.suggest_float("x", 0, 1)
+        for step in trial.steps():
+            trial.record_checkpoint(f"{trial.number}@{step}")
+            trial.report(1 / step + random.Random(x + step).gauss(0, 0.01), step)
+
+    studies = [searched(noise_alone, storage=":memory:", seed=seed) for seed in range(10)]
+    adopted = [any("ramp that paid" in (t.reason or "") for t in s.trials) for s in studies]
+    assert all(map(children, studies))
+    assert sum(adopted) <= 2
+
+
+def test_its_checkpoints_do_not_grow_with_the_budget():
+    most = []
+
+    def objective(trial):
+        most.append(len(checkpoint_folders()))
+        descend(trial)
+
+    searched(objective, limits={"budget": 40 * HORIZON})
+    assert len(most) > 150
+    assert max(most) <= 60
+
+
+def test_with_several_objectives_it_still_verifies():
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        for step in trial.steps():
+            trial.report([x + 1 / step, (1 - x) ** 2], step, state=step)
+
+    study = searched(objective, direction=["minimize", "minimize"])
+    assert len(study.pareto_front) > 1
+    assert study.verify() > 0
+
+
+SCRIPT = """
+    import time
+    import forktune as ft
+
+    def descend(trial):
+        rate, loss = trial.suggest_float("a", 1e-3, 0.9, log=True), trial.load_state(lambda: 1.0)
+        for step in trial.steps():
+            time.sleep(0.005)
+            loss += rate * (0.3 * rate - loss)
+            trial.report(loss, step, state=loss)
+
+    study = ft.Study("s", horizon=32, scheduler=ft.Auto(fork=True))
+    study.run(descend, budget=480, workers=2, progress=False)
+"""
+
+
+def test_it_survives_a_kill_among_its_forks(launch):
+    study = ft.Study("s", horizon=HORIZON, scheduler=ft.Auto(fork=True))
+    process = launch(SCRIPT)
+    wait_until(lambda: len(children(study)) > 2)
+    process.kill()
+    process.wait()
+    succeeded(launch(SCRIPT))
+    assert len(study.schedule()) > 1
+    assert study.replay(descend, progress=False).value == pytest.approx(study.best.value)
+    assert study.verify() > 0
