@@ -1,4 +1,5 @@
 from . import samplers, schedulers
+from .analysis.advice import Finding
 from .core.decisions import (
     Continue,
     Decision,
@@ -28,6 +29,7 @@ from .core.states import TrialState
 from .core.view import StudyView
 from .operations.replay import Replay
 from .operations.validation import Validation
+from .programs.current import current_trial
 from .programs.objective import Subprocess
 from .runs.listeners import STOP, Event
 from .runs.summary import RunSummary
@@ -58,7 +60,7 @@ from .schedulers import (
     WilcoxonPruner,
 )
 from .simulation import CurveTable, Simulation, simulate
-from .study import Study, load
+from .study import Study, delete, load, rename
 from .trial import Trial
 
 __version__: str
@@ -75,6 +77,7 @@ __all__ = [
     "Dehb",
     "Dispersion",
     "Event",
+    "Finding",
     "Float",
     "Fork",
     "ForktuneError",
@@ -122,7 +125,10 @@ __all__ = [
     "Validation",
     "VerificationError",
     "WilcoxonPruner",
+    "current_trial",
+    "delete",
     "load",
+    "rename",
     "samplers",
     "schedulers",
     "simulate",

@@ -125,7 +125,7 @@ def write_report(study: Study, path: str | os.PathLike[str]) -> None:
     """Write the whole report to an .html file, as `forktune export` does."""
     if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".html":
         raise checks.refuse("path", "a path that ends in .html", path)
-    page.write_report(driver_of(_checked(study)), Path(path).expanduser())
+    page.write_report([driver_of(_checked(study))], Path(path).expanduser())
 
 
 @contextmanager

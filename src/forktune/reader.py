@@ -1,18 +1,23 @@
 """The half of `Study` that only reads."""
 
+import os
 import warnings
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from forktune.analysis.explain import story
-from forktune.core import checks, results
+from forktune.core import checks, results, standings
 from forktune.core.errors import ForktuneWarning
 from forktune.core.records import TrialView
 from forktune.core.results import FrozenTrial, objective_in, trial_or_best
 from forktune.core.view import StudyView
 from forktune.driver.driver import Driver
+from forktune.operations import retrieval
 
 if TYPE_CHECKING:
     import pandas
+
+    from forktune.analysis.advice import Finding
 
 
 class StudyReader:
@@ -42,7 +47,11 @@ class StudyReader:
 
     @property
     def best(self) -> FrozenTrial:
-        """The best complete trial; with none complete, the best of those furthest on."""
+        """The best complete trial; with none complete, the best of those furthest on.
+
+        Under `score="best"` it is the trial with the best report, whatever its state. Failed,
+        discarded and infeasible trials are never the best.
+        """
         with self._driver.reading() as view:
             return self._freeze(view, trial_or_best(view, None))
 
@@ -64,10 +73,38 @@ class StudyReader:
             return results.schedule(view, trial_or_best(view, n))
 
     def load_state(self, n: int | None = None, replicate: int = 0) -> Any:
-        """The last `state=` of trial `n`, by default the best. It unpickles: trust the files."""
+        """Return the `state=` that goes with the score of trial `n`, by default the best.
+
+        It unpickles, so the files must be ones that you trust.
+        """
+        return retrieval.load_state(self._driver, n, replicate)
+
+    def top(self, k: int | None = None) -> list[FrozenTrial]:
+        """Return the best `k` trials, the best first. By default `k` is `keep_best`."""
         with self._driver.reading() as view:
-            checkpoint = results.last_checkpoint(trial_or_best(view, n), replicate)
-        return self._driver.store.read_state(checkpoint)
+            size = view.settings.keep_best if k is None else checks.whole("k", k, minimum=1)
+            trial_or_best(view, None)  # Which raises if no trial can be called the best.
+            return [self._freeze(view, trial) for trial in standings.ordered(view)[:size]]
+
+    def save(self, folder: str | os.PathLike[str], n: int | None = None) -> Path:
+        """Write trial `n`, by default the best, to a folder, and return the folder's path.
+
+        It gets `checkpoint/`, `params.json`, `schedule.json` and `score.json`. Only an earlier save
+        of the same study is ever overwritten.
+        """
+        from forktune.operations.saving import save
+
+        return save(self._driver, folder, n)
+
+    def advise(self) -> "list[Finding]":
+        """Return what the study shows about its own set-up, each with its evidence and a remedy.
+
+        The list is empty when nothing is wrong, or the evidence is thin.
+        """
+        from forktune.analysis.advice import advise
+
+        with self._driver.reading() as view:
+            return advise(view)
 
     def explain(self, n: int | None = None) -> str:
         """The story of trial `n`, by default the best, in a few plain lines."""
@@ -75,7 +112,7 @@ class StudyReader:
             number = trial_or_best(view, n).number
         with self._driver.history(about=number) as (view, own):
             locate = self._driver.store.locate
-            return story(view, own, view.trials[number], locate, results.best(view))
+            return story(view, own, view.trials[number], locate, standings.best(view))
 
     def to_dataframe(self, rows: Literal["trials", "reports"] = "trials") -> "pandas.DataFrame":
         """A row for each trial, or for each report of each replicate. Needs the extra `plots`."""
@@ -113,4 +150,4 @@ class StudyReader:
 
 def driver_of(study: StudyReader) -> Driver:
     """Return the driver behind a study. This is the package's one way past `Study`'s surface."""
-    return study._driver
+    return study._driver  # noqa: SLF001

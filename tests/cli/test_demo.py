@@ -10,14 +10,27 @@ from support import children, cli, wait_until
 
 
 @pytest.mark.slow
-def test_the_demo_continues_after_ctrl_c():
+def test_the_demo_sets_forks_beside_random_search_at_equal_training():
+    result = cli("demo", check=True)
+    study = ft.load(storage="forktune-demo.db")
+    rows = {line.split("  ")[0]: line.split() for line in result.stdout.splitlines()}
+    assert children(study)
+    assert f"{study.best.value:.4f}" in rows["Auto(fork=True)"]
+    assert all("1,200" in rows[name] for name in ("Auto(fork=True)", "random search"))
+    assert cli(*result.stdout.rpartition("forktune ")[2].split(), check=True).stdout
+
+
+@pytest.mark.slow
+def test_the_pbt_demo_continues_after_ctrl_c():
     def has_forked():
         try:
             return children(ft.load("digits", "forktune-demo.db"))
         except ft.StorageError:
             return False
 
-    first = subprocess.Popen([sys.executable, "-m", "forktune", "demo"], stderr=subprocess.PIPE)
+    first = subprocess.Popen(
+        [sys.executable, "-m", "forktune", "demo", "--pbt"], stderr=subprocess.PIPE
+    )
     try:
         wait_until(has_forked)
     finally:
@@ -26,7 +39,7 @@ def test_the_demo_continues_after_ctrl_c():
     assert first.returncode == 130
     before = ft.load(storage="forktune-demo.db").trials
 
-    result = cli("demo", check=True)
+    result = cli("demo", "--pbt", check=True)
     study = ft.load(storage="forktune-demo.db")
     assert "continuing from" in result.stderr
     after = study.trials

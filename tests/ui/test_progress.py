@@ -72,7 +72,8 @@ def test_the_display_leaves_a_redirected_stdout_alone(launch, executor):
 @pytest.mark.parametrize("shown", [True, False])
 def test_a_pipe_gets_a_few_plain_lines(launch, shown):
     _, errors = launch(SCRIPT, "inline", shown).communicate()
-    lines = [re.sub(r"[\d.]+ s$", "T", line) for line in errors.splitlines() if "%" not in line]
+    told = (line for line in errors.splitlines() if not re.search("%|advice:", line))
+    lines = [re.sub(r"[\d.]+ s$", "T", line) for line in told]
     assert lines == shown * [
         "hill: starting",
         "hill: best 0.25 (trial 0); 5 complete, 1 pruned; 1 fork; 10 steps; T",

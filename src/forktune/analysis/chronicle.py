@@ -10,25 +10,37 @@ from forktune.core.events import Event
 from forktune.core.ranking import as_loss
 from forktune.core.settings import Settings
 
-_NO_PART_OF_A_STORY = (events.ParamSet, events.AttrSet, events.Saved, events.Spent, events.Returned)
+_NO_PART_OF_A_STORY = (
+    events.ParamSet,
+    events.AttrSet,
+    events.ConstraintSet,
+    events.Saved,
+    events.Spent,
+    events.Returned,
+)
 
 
 class Record(NamedTuple):
-    """A report that beat every earlier one, and the steps that the study had spent by then."""
+    """A report that beat every earlier one, and the steps and cost that were spent by then."""
 
     spent: int
     trial: int
     value: float
+    cost: float = 0.0
 
 
 class Chronicle:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, left_out: frozenset[int] = frozenset()) -> None:
+        # The trials that set no records, since they do not count or are infeasible.
+        self.left_out = left_out
         self.position = 0
         self.spent = 0
+        self.cost = 0.0
+        self._has_stated_costs = False
         # For each objective.
         self.records: list[list[Record]] = [[] for _ in settings.directions]
         # What had been spent when each trial last ended or paused.
-        self.stopped_at: dict[int, int] = {}
+        self.stopped_at: dict[int, tuple[int, float]] = {}
         # Each trial's events, with just the last of any run of reports.
         self.turns: dict[int, list[Event]] = defaultdict(list)
         self._ordered, self._single = settings.ordered, settings.replicates == 1
@@ -55,6 +67,10 @@ class Chronicle:
         elif (due := report.step - self._paid[key]) > 0:
             self.spent += due
             self._paid[key] = report.step
+        if report.cost is None:
+            self.cost += (report.seconds or 0) + (report.startup or 0)
+        else:
+            self.cost, self._has_stated_costs = self.cost + report.cost, True
         if self._single:
             self._note_values(report)
         turns = self.turns[report.trial]
@@ -69,14 +85,16 @@ class Chronicle:
             # An attempt pays for its first step when it starts.
             self._paid[event.trial, event.replicate] = event.start_step + 1 if self._ordered else 0
             self.spent += 1
-        elif isinstance(event, events.Ended | events.Paused):
-            self.stopped_at[event.trial] = self.spent
+        elif isinstance(event, events.Ended | events.Paused | events.Added):
+            self.stopped_at[event.trial] = (self.spent, self.cost)
+        elif isinstance(event, events.Spent) and not self._has_stated_costs:
+            self.cost += event.seconds
         number = getattr(event, "trial", None)
         if number is not None and not isinstance(event, _NO_PART_OF_A_STORY):
             self.turns[number].append(event)
 
     def _note_values(self, event: events.Reported | events.Aggregated) -> None:
-        for index, value in enumerate(event.values):
+        for index, value in enumerate(() if event.trial in self.left_out else event.values):
             if self._least_losses[index] > (loss := value * self._signs[index]) > -math.inf:
                 self._least_losses[index] = loss
-                self.records[index].append(Record(self.spent, event.trial, value))
+                self.records[index].append(Record(self.spent, event.trial, value, self.cost))

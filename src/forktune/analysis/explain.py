@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from forktune.analysis.facts import replicate_scores
 from forktune.core import events
 from forktune.core.decisions import Fork, Pause, Restart, ShrinkPerturb
 from forktune.core.events import Checkpoint, Event
 from forktune.core.records import TrialView
+from forktune.core.results import replicate_scores
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.core.wording import at_step, count, printable, show, show_values
+from forktune.core.wording import at_step, count, printable, show, show_constraints, show_values
 
 _FIRST_TURNS, _LAST_TURNS = 2, 4
 
@@ -22,16 +22,19 @@ def story(
     best: TrialView | None,
 ) -> str:
     """`own` are the events about `trial`, of which a run of reports needs only its last."""
-    turns = list(_turns(view, own))
+    turns = list(_turns(view, trial, own))
     if (skipped := len(turns) - _FIRST_TURNS - _LAST_TURNS) > 1:
         turns[_FIRST_TURNS:-_LAST_TURNS] = [f"({skipped} more pauses, resumes or other turns.)"]
     lines = [
         _headline(view, trial, best),
-        *_beginning(view, trial, own[0], locate),
+        *_discards(trial),
+        *_beginning(view, trial, locate),
+        *_late_params(view, trial),
         *turns,
         *_ending(view, trial),
         *_replicates(view, trial),
         *_offspring(view, trial),
+        *_code(view, trial),
     ]
     return "\n".join(line if line.isprintable() else printable(line) for line in lines)
 
@@ -44,14 +47,28 @@ def _headline(view: StudyView, trial: TrialView, best: TrialView | None) -> str:
     else:
         standing = ", the best of the study" if best is trial else ""
     state = "has failed" if trial.state is TrialState.FAILED else f"is {trial.state}"
+    if values and (step := view.scored_step(trial)) not in (None, trial.last_step):
+        score += f" at {view.unit} {step}"
+    if trial.violation:
+        standing += f", and is infeasible: {show_constraints(trial.constraints)}"
     return f"Trial {trial.number} {state}{score}{standing}."
 
 
+def _discards(trial: TrialView) -> Iterator[str]:
+    for root, reason in trial.discards.items():
+        how = "by the user" if root == trial.number else f"with its ancestor, trial {root}"
+        yield f"Discarded {how}, so it counts for nothing" + (f": {reason}" if reason else ".")
+
+
 def _beginning(
-    view: StudyView, trial: TrialView, first: Event, locate: Callable[[Checkpoint], str]
+    view: StudyView, trial: TrialView, locate: Callable[[Checkpoint], str]
 ) -> Iterator[str]:
     if (origin := trial.origin) is None:
-        how = "Enqueued" if isinstance(first, events.Enqueued) else "Sampled"
+        how = {"enqueued": "Enqueued", "added": "Added from elsewhere"}.get(trial.source, "Sampled")
+        if trial.number == view.baseline:
+            how = "It is the baseline, and took the defaults. It ran"
+        elif trial.guide:
+            how += f" from {trial.guide},"
         params = ", ".join(f"{name}={show(value)}" for name, value in trial.params.items())
         yield f"{how} with {params or 'no parameters'}."
         return
@@ -72,12 +89,19 @@ def _beginning(
     yield f"Parameters: {', '.join(changes) or 'none'}."
 
 
-def _turns(view: StudyView, own: Sequence[Event]) -> Iterator[str]:
+def _late_params(view: StudyView, trial: TrialView) -> Iterator[str]:
+    for name, step in trial.late_params.items():
+        yield f"The objective first asked for {name} at {view.unit} {step}."
+
+
+def _turns(view: StudyView, trial: TrialView, own: Sequence[Event]) -> Iterator[str]:
     """What happened between its start and its end."""
     step, unpaused = 0, False
     woken: str | None = None
     # A fan's replicates stop for each other all the time, which is no part of its story.
     set_aside = False
+    endings = [event for event in own if isinstance(event, events.Ended)]
+    last_ending = endings[-1] if endings and trial.state.finished else None
     for event in own:
         match event:
             case events.Reported() | events.Aggregated():
@@ -89,6 +113,14 @@ def _turns(view: StudyView, own: Sequence[Event]) -> Iterator[str]:
                 set_aside, woken = False, None
             case events.Woken():
                 woken = event.reason
+            case events.Resumed():
+                set_aside, woken = True, event.reason
+            case events.Ended() if event is not last_ending:
+                yield _line(view, event.state.capitalize(), step, event.reason)
+            case events.TrialDiscarded() if not trial.discarded:
+                yield _line(view, "Discarded", step, event.reason)
+            case events.TrialRestored():
+                yield "Restored by the user."
             case events.Paused():
                 set_aside = True
                 yield _line(view, "Paused", step, event.reason)
@@ -114,7 +146,9 @@ def _turns(view: StudyView, own: Sequence[Event]) -> Iterator[str]:
 
 def _ending(view: StudyView, trial: TrialView) -> Iterator[str]:
     step = trial.start_step if trial.last_step is None else trial.last_step
-    if trial.state is TrialState.COMPLETE:
+    if trial.source == "added":
+        return
+    if trial.state is TrialState.COMPLETE and not trial.earlier:
         trained = count(len(trial.curve), "report")
         if not trial.curve:
             yield "Completed by returning its value."
@@ -144,6 +178,12 @@ def _offspring(view: StudyView, trial: TrialView) -> Iterator[str]:
         yield f"Donor to trial {', '.join(listed[:8])}{more}."
 
 
+def _code(view: StudyView, trial: TrialView) -> Iterator[str]:
+    if trial.code and view.code and trial.code.fingerprint != view.code.fingerprint:
+        at = f", at commit {trial.code.commit[:10]}" if trial.code.commit else ""
+        yield f"It ran under an earlier version of the objective{at}."
+
+
 def _line(view: StudyView, what: str, step: int, reason: str | None) -> str:
     tail = f": {reason.removeprefix(at_step(view.unit, step))}" if reason else "."
-    return f"{what} at {view.unit} {step}{tail}"
+    return f"{what} at {view.unit} {step}{tail}".partition("\nTraceback")[0]

@@ -20,14 +20,3 @@ def metric_names(view: StudyView) -> list[str]:
 def latest_space(trials: Sequence[TrialView], name: str) -> Space | None:
     """None for a parameter that was enqueued and never asked for."""
     return next((trial.spaces[name] for trial in reversed(trials) if name in trial.spaces), None)
-
-
-def reached(view: StudyView, trial: TrialView) -> int:
-    """How far along it is: its last step, or how many instances it has reported."""
-    if not view.settings.ordered:
-        return len(trial.curve)
-    return trial.start_step if trial.last_step is None else trial.last_step
-
-
-def replicate_scores(view: StudyView, trial: TrialView) -> list[tuple[float, ...] | None]:
-    return [replica.result or view.reported_score(replica) for replica in trial.replicas]

@@ -80,7 +80,11 @@ def importance(view: StudyView, objective_index: int) -> Importance:
 
 def evidence(view: StudyView) -> list[TrialView]:
     """The trials to learn from: those with a result, or an even spread of very many."""
-    trials = [trial for trial in view.trials if trial.state in _SETTLED and view.score(trial)]
+    trials = [
+        trial
+        for trial in view.trials
+        if trial.state in _SETTLED and trial.counts and view.score(trial)
+    ]
     needed = max(_FEWEST_TRIALS, _TRIALS_PER_PARAMETER * len(varied(trials)))
     if len(trials) < needed:
         raise NoResultError(

@@ -21,7 +21,6 @@ _CONSEQUENCES = (
     events.Decided,
     events.Reprieved,
     events.Commanded,
-    events.Forked,
     events.Paused,
     events.Woken,
 )
@@ -85,7 +84,9 @@ def verify(log: Sequence[Event], plugins: Plugins) -> Verified:
 
 
 def _is_retired(plugins: Plugins, settings: Settings) -> bool:
-    return plugins.up_to_date(settings).scheduler.revision > settings.scheduler.revision
+    stored = settings.scheduler
+    is_earlier = stored.revision < plugins.up_to_date(settings).scheduler.revision
+    return is_earlier and not plugins.scheduler(stored).can_replay(stored.revision, settings)
 
 
 def _is_decision(view: StudyView, event: Event) -> bool:
@@ -97,12 +98,14 @@ def _is_decision(view: StudyView, event: Event) -> bool:
         is_new = not trial.is_fan and trial.curve.at(event.step) is None
     else:
         is_new = event.steps is not None or not view.settings.ordered
-    return is_new and trial.finishing_from is None and not view.is_final(trial, event.step)
+    return is_new and actions.is_judged(view, trial, event.step, event.values)
 
 
 def _is_consequence(event: Event | None) -> bool:
     if isinstance(event, events.Ended):
-        return event.state is TrialState.PRUNED and not event.by_objective
+        return event.state is TrialState.PRUNED and not (event.by_objective or event.by_user)
+    if isinstance(event, events.Forked):
+        return event.call is None
     return isinstance(event, _CONSEQUENCES)
 
 

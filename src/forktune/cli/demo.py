@@ -1,4 +1,6 @@
-"""`forktune demo`: population-based training beside random search, on the same budget."""
+"""`forktune demo`: a search that forks beside random search, on the same budget."""
+
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
@@ -7,52 +9,66 @@ from sklearn.datasets import load_digits
 from forktune.cli.demo_model import DigitsObjective, Split
 from forktune.runs.summary import RunSummary
 from forktune.samplers import RandomSampler
-from forktune.schedulers import Pbt
+from forktune.schedulers import Auto, Pbt, Scheduler
 from forktune.study import Study
 from forktune.ui.tables import aligned, schedule_lines
 
 DATABASE = "forktune-demo.db"
-POPULATION = 20
+FULL_RUNS = 20
 EPOCHS = 60
 INTERVAL = 5
 WORKERS = 2
 
 
-def run_demo() -> None:
+class Search(NamedTuple):
+    label: str
+    study: str
+    scheduler: Scheduler
+    limits: dict[str, Any]
+    story: str
+
+
+AUTO = Search(
+    "Auto(fork=True)",
+    "digits-auto",
+    Auto(fork=True),
+    {"budget": FULL_RUNS * EPOCHS},
+    f"Small networks learn to read digits, on the budget of {FULL_RUNS} runs of {EPOCHS} epochs. "
+    "Weak ones stop\nearly, and the leaders are forked to try other values.",
+)
+PBT = Search(
+    "PBT",
+    "digits",
+    Pbt(INTERVAL, sync=True),
+    {"trials": FULL_RUNS, "workers": WORKERS},
+    f"{FULL_RUNS} small networks learn to read digits for {EPOCHS} epochs. Every {INTERVAL} "
+    "epochs, the worst are\nreplaced by mutated copies of the best.",
+)
+
+
+def run_demo(search: Search) -> None:
     train, validation, held_out = digit_splits()
     objective = DigitsObjective(train, validation)
-    click.echo(
-        f"{POPULATION} small networks learn to read digits for {EPOCHS} epochs. Every {INTERVAL} "
-        "epochs, the worst are\nreplaced by mutated copies of the best. Stop it at any time: run "
-        "again, it continues.\n",
-        err=True,
-    )
-    scheduler = Pbt(INTERVAL, sync=True)
-    with Study(
-        "digits", storage=DATABASE, unit="epoch", horizon=EPOCHS, scheduler=scheduler
-    ) as pbt:
-        evolved = pbt.run(objective, trials=POPULATION, workers=WORKERS)
+    click.echo(f"{search.story} Stop it at any time: run again, it continues.\n", err=True)
+    settings: dict[str, Any] = {"unit": "epoch", "horizon": EPOCHS}
+    with Study(search.study, storage=DATABASE, scheduler=search.scheduler, **settings) as study:
+        forked = study.run(objective, **search.limits)
 
-        click.echo(f"\nFor comparison, the same {POPULATION} networks with no forks.\n", err=True)
-        baseline = Study(
-            "random search",
-            storage=":memory:",
-            unit="epoch",
-            horizon=EPOCHS,
-            sampler=RandomSampler(),
-        )
-        fixed = baseline.run(objective, trials=POPULATION, workers=WORKERS)
+        click.echo(f"\nFor comparison, {FULL_RUNS} random networks, trained in full.\n", err=True)
+        baseline = Study("random search", storage=":memory:", sampler=RandomSampler(), **settings)
+        fixed = baseline.run(objective, trials=FULL_RUNS, workers=WORKERS)
 
-        line = " -> ".join(str(trial.number) for trial in pbt.lineage())
+        line = " -> ".join(str(trial.number) for trial in study.lineage())
         click.echo(f"\nThe winner's lineage is trial {line}, and its schedule:\n")
-        click.echo("\n".join(schedule_lines(pbt.schedule(), "epoch")) + "\n")
+        click.echo("\n".join(schedule_lines(study.schedule(), "epoch")) + "\n")
         rows = [
             ["", "epochs trained", "validation loss", "held-out loss", "held-out accuracy"],
-            ["PBT", *_scores(pbt, evolved, held_out)],
+            [search.label, *_scores(study, forked, held_out)],
             ["random search", *_scores(baseline, fixed, held_out)],
         ]
     click.echo("\n".join(aligned(rows)))
-    click.echo(f"\nThat is one seed. To see every trial: forktune show {DATABASE}")
+    command = f"forktune show {DATABASE} --study {search.study}"
+    click.echo(f"\nThat is one seed. To see every trial: {command}")
 
 
 def digit_splits() -> list[Split]:

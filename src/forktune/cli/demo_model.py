@@ -89,7 +89,7 @@ class DigitsObjective:
         noise = trial.suggest_float("noise", 0.01, 0.5, log=True)
         network = trial.load_state(init=lambda: Network(trial.seed))
         for epoch in trial.steps():
-            # A rate that is too high overflows. That is a result, and PBT replaces the member.
+            # A rate that is too high overflows. That is a result, and the scheduler acts on it.
             with np.errstate(all="ignore"):
                 network.train_epoch(self.train, lr, weight_decay, noise)
                 loss, accuracy = network.evaluate(self.validation)

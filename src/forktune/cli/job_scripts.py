@@ -78,13 +78,16 @@ def ask(file: str, lease: float | None, token: str | None) -> None:
 @click.argument("step", type=int)
 @click.argument("values", type=float, nargs=-1, required=True, metavar="VALUE...")
 @click.option("--checkpoint", metavar="REF", help="What to start from, to carry on from this step.")
-def report(step: int, values: tuple[float, ...], checkpoint: str | None, **name: Any) -> None:
+@click.option("--cost", type=float, help="The cost since the last report. By default, its seconds.")
+def report(
+    step: int, values: tuple[float, ...], checkpoint: str | None, cost: float | None, **name: Any
+) -> None:
     """Record a step's value, and print the decision.
 
     Train on if it is "continue". After any other, the attempt is over and needs no tell.
     """
     with _attempt(**name) as (_, attempt):
-        decision = attempt.report(values, step, checkpoint)
+        decision = attempt.report(values, step, checkpoint, cost)
     word = type(decision).__name__.lower() if decision.stops else "continue"
     print_json({"decision": word, "reason": decision.reason})
 
@@ -131,7 +134,7 @@ def _limits(study: Study, study_file: StudyFile) -> Limits:
             "cannot drive it. Use ask and tell in Python, or name a built-in one in [scheduler]."
         )
     return limits_for_asking(
-        driver, *(study_file.keys.get(key) for key in ("trials", "budget", "max_forks"))
+        driver, *(study_file.keys.get(key) for key in ("trials", "budget", "max_forks", "max_cost"))
     )
 
 

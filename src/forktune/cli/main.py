@@ -8,7 +8,7 @@ import click
 from click.shell_completion import get_completion_class
 
 from forktune import __version__
-from forktune.cli import job_scripts, reading, running, simulating
+from forktune.cli import job_scripts, pages, reading, running, simulating, steering
 from forktune.core.errors import ForktuneError, StaleAttemptError
 from forktune.core.wording import printable
 
@@ -50,6 +50,8 @@ def completion(shell: str) -> None:
         *running.COMMANDS,
         *job_scripts.COMMANDS,
         *reading.COMMANDS,
+        *pages.COMMANDS,
+        *steering.COMMANDS,
         simulating.simulate,
         completion,
     ],

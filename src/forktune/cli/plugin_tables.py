@@ -41,6 +41,7 @@ RESTARTS: Kinds = {"fresh": schedulers.Fresh, "shrink_perturb": schedulers.Shrin
 PERTURBS: Kinds = {"perturb": schedulers.Perturb}
 # The arguments that are tables themselves.
 NESTED: Mapping[str, Kinds] = {"inner": SCHEDULERS, "restart": RESTARTS, "perturb": PERTURBS}
+_WORDS = ("tie_break", "dispersion")
 
 
 def build(where: str, table: object, kinds: Kinds) -> Any:
@@ -50,7 +51,7 @@ def build(where: str, table: object, kinds: Kinds) -> Any:
     """
     if not isinstance(table, str | dict):
         raise checks.refuse(where, f'a table, such as {{ type = "{next(iter(kinds))}" }}', table)
-    given = {"type": table} if isinstance(table, str) else dict(table)
+    given: dict[str, Any] = {"type": table} if isinstance(table, str) else lower_keys(where, table)
     if "type" not in given and len(kinds) > 1:
         raise InvalidArgumentError(f"{where} needs a type: one of {', '.join(kinds)}.")
     kind = _kind(where, given.pop("type", next(iter(kinds))), kinds)
@@ -59,12 +60,29 @@ def build(where: str, table: object, kinds: Kinds) -> Any:
     for name, parameter in parameters.items():
         if parameter.default is parameter.empty and name not in given:
             raise InvalidArgumentError(f"{where} needs the key {name!r}.")
+    for name in given.keys() & _WORDS:
+        given[name] = lower_words(given[name])
     for name in given.keys() & NESTED:
         given[name] = build(f"{where}.{name}", given[name], NESTED[name])
     try:
         return kind(**given)
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{where}: {error}") from None
+
+
+def lower_keys(where: str, table: Mapping[str, Any]) -> dict[str, Any]:
+    lowered: dict[str, Any] = {}
+    for key, value in table.items():
+        if key.lower() in lowered:
+            raise InvalidArgumentError(f"{where} has the key {key.lower()!r} twice. Remove one.")
+        lowered[key.lower()] = value
+    return lowered
+
+
+def lower_words(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(lower_words, value))
+    return value.strip().lower() if isinstance(value, str) else value
 
 
 def reject_unknown(

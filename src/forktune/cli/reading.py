@@ -1,6 +1,8 @@
-"""The commands on a stored study. All but `clean` only read, and none imports a user's code."""
+"""The commands that read a stored study. None imports a user's code."""
 
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -13,46 +15,159 @@ from forktune.cli.common import (
     print_json,
     print_lines,
 )
+from forktune.core import checks, standings
 from forktune.core.errors import InvalidArgumentError
-from forktune.core.wording import count, printable
+from forktune.core.wording import count, printable, show_values
+from forktune.operations import comparison
 from forktune.reader import driver_of
-from forktune.storage import study_names
+from forktune.storage import hide_passwords, study_names
 from forktune.study import load
-from forktune.ui import export as exporting
-from forktune.ui import tables
+from forktune.ui import selection, tables
+from forktune.ui.closing import gain_over_baseline
+from forktune.ui.parameter_formats import FORMATS
 from forktune.ui.status import best_text
-from forktune.ui.text import counts_text
+from forktune.ui.text import counts_text, plural
 
 _trial_argument = click.argument("trial", type=click.IntRange(min=0), required=False)
+_LAST_OF_A_SCHEDULE = (
+    "Warning: it trained under a schedule, and these are only its last values. `forktune best` "
+    "shows the whole schedule."
+)
 
 
 @click.command()
 @from_source
+@click.option("--sort", metavar="COLUMN", help="value is the best first. -COLUMN reverses.")
+@click.option("--where", multiple=True, metavar="TEST", help="Such as 'lr<0.01 and act=relu'.")
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice(selection.STATES, case_sensitive=False),
+    help="Only trials in this state. May be repeated.",
+)
+@click.option(
+    "--top", type=click.IntRange(min=1), metavar="N", help="The first N; by default the best."
+)
 @json_option
-def show(source: str, name: str | None, as_json: bool) -> None:
-    """List the trials."""
-    with open_source(source, name) as study:
+def show(source: str, name: str | None, as_json: bool, **options: Any) -> None:
+    """List the trials.
+
+    A column is number, state, value, step, parent, seconds or cost, or the name of a parameter,
+    metric, attribute or constraint.
+    """
+    with open_source(source, name) as study, driver_of(study).reading() as view:
+        ranked = options["sort"] or options["top"]
+        trials = study.trials  # Which may bring the view up to date, so it comes first.
+        best_first = [trial.number for trial in standings.ordered(view)] if ranked else []
+        shown = selection.select(trials, best_first, len(view.directions), view.unit, **options)
         if as_json:
-            print_json(study.trials)
+            print_json(shown)
             return
-        with driver_of(study).reading() as view:
-            scheduler = driver_of(study).plugins.scheduler_if_known(view.settings.scheduler)
-            print_lines(tables.study_lines(view, scheduler))
+        scheduler = driver_of(study).plugins.scheduler_if_known(view.settings.scheduler)
+        print_lines(tables.study_lines(view, scheduler, shown))
 
 
 @click.command()
 @from_source
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(list(FORMATS), case_sensitive=False),
+    help="Print only its parameters, for another program to read.",
+)
+@click.option("--out", type=PATH, metavar="FOLDER", help="Save its weights and parameters there.")
+@click.option("--trial", "number", type=click.IntRange(min=0), help="That trial, not the best.")
 @json_option
-def best(source: str, name: str | None, as_json: bool) -> None:
+def best(
+    source: str,
+    name: str | None,
+    form: str | None,
+    out: str | None,
+    number: int | None,
+    as_json: bool,
+) -> None:
     """Print the best trial, or with several objectives the Pareto front."""
+    if form and as_json:
+        raise click.UsageError("Give --format or --json, not both.")
     with open_source(source, name) as study:
-        several = len(study.directions) > 1
-        trials = study.pareto_front if several else [study.best]
-        if as_json:
+        several = len(study.directions) > 1 and number is None and not (form or out)
+        trials = study.pareto_front if several else study.lineage(number)[-1:]
+        if out:
+            folder = study.save(out, trials[0].number)
+            click.echo(printable(f"Saved trial {trials[0].number} in {folder}."), err=True)
+        if form:
+            click.echo(FORMATS[form](trials[0].params))
+            if len(study.schedule(trials[0].number)) > 1:
+                click.echo(_LAST_OF_A_SCHEDULE, err=True)
+        elif as_json:
             print_json(trials if several else trials[0])
-            return
-        for trial in trials:
-            print_lines(tables.result_lines(trial, study.schedule(trial.number), study.unit))
+        else:
+            for trial in trials:
+                print_lines(tables.result_lines(trial, study.schedule(trial.number), study.unit))
+            with driver_of(study).reading() as view:
+                if number is None and (gain := gain_over_baseline(view)):
+                    print_lines(["", gain])
+
+
+@click.command()
+@from_source
+@json_option
+def advise(source: str, name: str | None, as_json: bool) -> None:
+    """Say what the study shows about its own set-up, and what to change."""
+    with open_source(source, name) as study:
+        findings = study.advise()
+    if as_json:
+        print_json(findings)
+    elif findings:
+        click.echo(
+            "\n\n".join(f"{printable(f.evidence)}\n-> {printable(f.advice)}" for f in findings)
+        )
+    else:
+        click.echo("No finding: nothing stands out, or there are too few trials to tell.", err=True)
+
+
+@click.command()
+@click.argument("sources", type=PATH, nargs=-1, required=True, metavar="SOURCE...")
+@click.option(
+    "--study", "names", multiple=True, metavar="NAME", help="Only these. May be repeated."
+)
+@json_option
+def compare(sources: tuple[str, ...], names: tuple[str, ...], as_json: bool) -> None:
+    """Set studies side by side, by the best that each had after the same training.
+
+    A database stands for all of its studies.
+    """
+    places = [locate(source) for source in sources]
+    held = [
+        (name, storage)
+        for storage, own in places
+        for name in ([own] if own else study_names(storage))
+    ]
+    for name in {*names} - {name for name, _ in held}:
+        raise InvalidArgumentError(checks.unknown("study", name, [name for name, _ in held]))
+    chosen = [pair for pair in dict.fromkeys(held) if not names or pair[0] in names]
+    if len(chosen) < 2:
+        raise InvalidArgumentError("It takes two studies to compare. Name another source.")
+    with ExitStack() as stack:
+        studies = [stack.enter_context(load(*pair)) for pair in chosen]
+        rows, unit = comparison.compare(list(map(driver_of, studies))), studies[0].unit
+    if len({row.study for row in rows}) < len(rows):
+        rows = [
+            row._replace(study=f"{row.study} ({Path(hide_passwords(storage)).name})")
+            for row, (_, storage) in zip(rows, chosen, strict=True)
+        ]
+    if as_json:
+        print_json([row._asdict() for row in rows])
+        return
+    marks = [f"best after {mark:,}" for mark in rows[0].best_after]
+    lines = [["study", "scheduler", "trials", printable(plural(unit)), *marks, "best now"]]
+    for row in rows:
+        values = (
+            "" if v is None else show_values([v]) for v in (*row.best_after.values(), row.best)
+        )
+        lines.append([*map(printable, row[:2]), f"{row.trials:,}", f"{row.steps:,}", *values])
+    print_lines(tables.aligned(lines))
 
 
 @click.command()
@@ -93,77 +208,13 @@ def verify(source: str, name: str | None, as_json: bool) -> None:
     with open_source(source, name) as study:
         checked = study.verify()
     if as_json:
-        print_json({"decisions": checked})
-    else:
-        click.echo(f"Replayed {count(checked, 'decision')}: none differs from the log.")
-
-
-@click.command()
-@from_source
-@click.argument("out", type=PATH)
-@click.option("--reports", is_flag=True, help="In a CSV, a row for each report, not each trial.")
-def export(source: str, name: str | None, out: str, reports: bool) -> None:
-    """Write the report to OUT.html, or the trials to OUT.csv or OUT.json."""
-    target = Path(out)
-    if (kind := target.suffix.lower()) not in (".html", ".csv", ".json"):
-        raise InvalidArgumentError(f"{out} must end in .html, .csv or .json.")
-    if reports and kind != ".csv":
-        raise InvalidArgumentError(f"--reports is for a .csv. Leave it out for {out}.")
-    with open_source(source, name) as study:
-        database = driver_of(study).log.path
-        if database and target.exists() and target.samefile(database):
-            raise InvalidArgumentError(f"{out} is the study's database. Name another file.")
-        if kind == ".html":
-            from forktune.report.page import write_report
-
-            write_report(driver_of(study), target)
-            click.echo(printable(f"Wrote the report to {out}."), err=True)
-            return
-        trials, objectives = study.trials, len(study.directions)
-    if kind == ".json":
-        target.write_text(exporting.strict_json(trials) + "\n")
-    else:
-        rows = exporting.report_rows if reports else exporting.trial_rows
-        exporting.write_csv(target, rows(trials, objectives))
-    click.echo(printable(f"Wrote {count(len(trials), 'trial')} to {out}."), err=True)
-
-
-@click.command()
-@from_source
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    help="The port to listen on.  [default: 8321, or any other if that is taken]",
-)
-@click.option(
-    "--allow-host",
-    "allowed",
-    metavar="NAME",
-    multiple=True,
-    help="Another name that browsers reach it by, such as a proxy's. May be repeated.",
-)
-def dashboard(
-    source: str, name: str | None, host: str, port: int | None, allowed: tuple[str, ...]
-) -> None:
-    """Serve the report, and keep it up to date as the study runs."""
-    from forktune.dashboard.server import serve
-
-    with open_source(source, name) as study:
-        serve(driver_of(study), host, port, allowed, announce=click.echo)
-
-
-@click.command()
-@from_source
-@json_option
-def clean(source: str, name: str | None, as_json: bool) -> None:
-    """Delete the checkpoints that are kept only for future forks."""
-    with open_source(source, name) as study:
-        deleted = study.clean()
-    if as_json:
-        print_json({"deleted": deleted})
-    else:
-        click.echo(f"Deleted {count(deleted, 'checkpoint')}.")
+        print_json(
+            {"decisions": int(checked)} | ({"taken": checked.taken} if checked.taken else {})
+        )
+        return
+    click.echo(f"Replayed {count(checked, 'decision')}: none differs from the log.")
+    if checked.taken:
+        click.echo(f"Took {checked.taken:,} more as recorded: a retired revision made them.")
 
 
 @click.command()
@@ -189,4 +240,4 @@ def studies(source: str, as_json: bool) -> None:
     print_json(records) if as_json else print_lines(tables.aligned(rows))
 
 
-COMMANDS = [show, best, explain, lineage, verify, export, dashboard, clean, studies]
+COMMANDS = [show, best, explain, lineage, verify, advise, compare, studies]

@@ -10,7 +10,7 @@ import click
 from forktune.cli.common import PATH, json_option, print_json, print_lines, study_file_argument
 from forktune.cli.copying import copy
 from forktune.cli.schema import study_file_schema
-from forktune.cli.study_file import RUN_KEYS, StudyFile
+from forktune.cli.study_file import StudyFile
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.wording import printable
 from forktune.ui import tables
@@ -45,14 +45,15 @@ def schema() -> None:
 @study_file_argument
 @click.option("--trials", type=int, help="In place of the file's.")
 @click.option("--budget", type=int, help="In place of the file's.")
+@click.option("--max-cost", type=float, help="In place of the file's.")
 @click.option("--workers", type=int, help="In place of the file's.")
 @json_option
-def run(file: str, as_json: bool, **overrides: int | None) -> None:
+def run(file: str, as_json: bool, **overrides: float | None) -> None:
     """Run a study file, or carry it on, and print the best trial."""
     study_file = StudyFile.read(file)
     given: dict[str, Any] = {key: value for key, value in overrides.items() if value is not None}
     objective = study_file.objective()
-    options = study_file.pick(*RUN_KEYS) | given
+    options = study_file.run_options() | given
     study_file.check_run(objective, options)
     with study_file.open() as study:
         summary = study.run(objective, **options)
@@ -66,19 +67,20 @@ def run(file: str, as_json: bool, **overrides: int | None) -> None:
 
 
 @click.command()
-def demo() -> None:
-    """Watch population-based training tune a small neural network.
+@click.option("--pbt", is_flag=True, help="Use population-based training instead.")
+def demo(pbt: bool) -> None:
+    """Watch Auto(fork=True) tune a small neural network, beside random search.
 
     The study is stored in forktune-demo.db. Interrupt it and run it again: it continues.
     """
     try:
-        from forktune.cli.demo import run_demo
+        from forktune.cli.demo import AUTO, PBT, run_demo
     except ModuleNotFoundError as error:
         raise click.ClickException(
             f"The demo needs {error.name}, from the extra 'demo'. In a clone of forktune, run: "
             "pip install '.[demo]'"
         ) from error
-    run_demo()
+    run_demo(PBT if pbt else AUTO)
 
 
 COMMANDS = [init, schema, run, copy, demo]

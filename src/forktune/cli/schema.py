@@ -22,6 +22,12 @@ def study_file_schema() -> dict[str, Any]:
             "space": _reference("group"),
             "scheduler": _reference("inner"),
             "sampler": _one_of(SAMPLERS),
+            "cluster": {
+                "type": "object",
+                "description": "A batch system to run on. The other keys are dask-jobqueue's.",
+                "properties": {"type": {"enum": ["slurm", "pbs", "lsf", "sge", "htcondor"]}},
+                "required": ["type"],
+            },
         },
         "definitions": {
             **{name: _one_of(kinds) for name, kinds in NESTED.items()},

@@ -8,22 +8,32 @@ import tomllib
 import traceback
 import warnings
 from dataclasses import dataclass, replace
+from datetime import time
 from pathlib import Path
 from typing import Any, Self
 
-from forktune.cli.plugin_tables import SAMPLERS, SCHEDULERS, SPACES, build, reject_unknown
+from forktune.cli.plugin_tables import (
+    SAMPLERS,
+    SCHEDULERS,
+    SPACES,
+    build,
+    lower_keys,
+    lower_words,
+    reject_unknown,
+)
 from forktune.core import checks
 from forktune.core.aggregate import Aggregate
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.ranking import Direction
+from forktune.core.settings import INSTANCE, Score
 from forktune.core.space import Space, checked_spaces
 from forktune.operations.running import prepare_run
 from forktune.programs.objective import Subprocess
 from forktune.reader import driver_of
-from forktune.runs.options import ExecutorName, RunOptions
-from forktune.storage import MEMORY
+from forktune.runs.options import Cluster, ExecutorName, RunOptions
+from forktune.storage import MEMORY, with_home
 from forktune.storage.urls import hide_passwords, is_url
-from forktune.study import DEFAULT_STORAGE, Study
+from forktune.study import DEFAULT_STORAGE, Study, load
 from forktune.workers.objective import Objective
 
 MAX_BYTES = 2**20
@@ -40,11 +50,18 @@ STUDY_KEYS: dict[str, tuple[Any, str]] = {
     "fan_sync_steps": (int, "The interval at which a trial's replicates meet."),
     "aggregate": (Aggregate, "How the replicates' values become one."),
     "checkpoints": (str, "The folder or URL for managed checkpoints."),
+    "score": (Score, "Which of its reports a trial is scored by."),
+    "keep_best": (int, "How many of the best trials keep their checkpoints."),
+    "learn_from": (
+        list[str],
+        'Earlier studies: "name" in the same storage, "old.toml" or "old.db".',
+    ),
 }
 RUN_KEYS: dict[str, tuple[Any, str]] = {
     "trials": (int, "Sampled trials, in total over all runs."),
     "budget": (int, "Steps trained, in total over all runs."),
     "max_forks": (int, "Forks, in total over all runs."),
+    "max_cost": (float, "The reports' cost, by default seconds, in total over all runs."),
     "timeout": (float, "Seconds after which a run winds down."),
     "trial_timeout": (float, "Seconds after which a trial is killed."),
     "workers": (int, "Trials at once."),
@@ -61,7 +78,8 @@ PROGRAM_KEYS: dict[str, tuple[Any, str]] = {
     "grace": (float, "Seconds between SIGTERM and SIGKILL."),
     "objective": (str, 'A Python function, as "train.py:train", in place of command and space.'),
 }
-_KEYS = [*STUDY_KEYS, *RUN_KEYS, *PROGRAM_KEYS, "space", "scheduler", "sampler"]
+_KEYS = [*STUDY_KEYS, *RUN_KEYS, *PROGRAM_KEYS, "space", "scheduler", "sampler", "cluster"]
+_WORDS = ("direction", "aggregate", "executor", "score")
 
 
 @dataclass(frozen=True)
@@ -74,7 +92,7 @@ class StudyFile:
     @classmethod
     def read(cls, path: str) -> Self:
         try:
-            keys = _parse(Path(path))
+            keys = _in_any_case(_parse(Path(path)))
             reject_unknown("the file", keys, _KEYS)
             _reject_misplaced(keys)
             kinds = {"scheduler": SCHEDULERS, "sampler": SAMPLERS}
@@ -100,17 +118,57 @@ class StudyFile:
             settings["checkpoints"] = self._beside(
                 checks.label("checkpoints", settings["checkpoints"])
             )
+        if "learn_from" in settings:
+            listed = settings["learn_from"]
+            settings["learn_from"] = map(
+                self._earlier, listed if isinstance(listed, list) else [listed]
+            )
         return Study(**settings)
+
+    def _earlier(self, given: object) -> Study:
+        """Open a study that `learn_from` names: by its study file, its database or its name."""
+        source = checks.label("Each study in learn_from", given)
+        if source.lower().endswith(".toml"):
+            file = StudyFile.read(self._beside(source))
+            return load(file.name, file.storage)
+        if is_url(source) or source.lower().endswith(".db"):
+            return load(None, self._beside(source))
+        return load(source, self.storage)
 
     def check_run(self, objective: Objective, options: dict[str, Any]) -> None:
         """Refuse a bad run before its database is made, so that it leaves nothing behind."""
         if not is_url(self.storage) and not Path(self.storage).exists():
-            keys = self.keys | {"storage": MEMORY}
+            keys = self.keys | {"storage": MEMORY, "learn_from": []}
             if is_url(keys.get("checkpoints")):  # Opening would write to it.
                 del keys["checkpoints"]
-            rehearsal = replace(self, keys=keys).open()
             with warnings.catch_warnings(action="ignore"):
+                rehearsal = replace(self, keys=keys).open()
                 prepare_run(driver_of(rehearsal), objective, RunOptions(**options))
+
+    def run_options(self) -> dict[str, Any]:
+        options = self.pick(*RUN_KEYS)
+        if (table := self.keys.get("cluster")) is None:
+            return options
+        if not isinstance(table, dict):
+            raise checks.refuse("cluster", 'a table, with type = "slurm"', table)
+        if "executor" in options:
+            raise InvalidArgumentError(
+                f"{self.path.name} has both executor and [cluster]. Drop one."
+            )
+        given = {
+            key.replace("-", "_"): value.isoformat() if isinstance(value, time) else value
+            for key, value in lower_keys("cluster", table).items()
+        }
+        if "type" not in given:
+            raise InvalidArgumentError("[cluster] needs a type: slurm, pbs, lsf, sge or htcondor.")
+        if "n_workers" in given:
+            options.setdefault("workers", given.pop("n_workers"))
+        if "log_directory" in given:
+            given["log_directory"] = self._beside(
+                checks.label("log_directory", given["log_directory"])
+            )
+        kind = str(lower_words(given.pop("type")))
+        return options | {"executor": Cluster(kind, given, self.path.with_suffix(".jobs"))}
 
     def pick(self, *names: str) -> dict[str, Any]:
         return {name: self.keys[name] for name in names if name in self.keys}
@@ -131,7 +189,7 @@ class StudyFile:
         return Subprocess(space=self.space, cwd=self.path.parent, **self.pick(*PROGRAM_KEYS))
 
     def _beside(self, path: str) -> str:
-        return path if is_url(path) else str(self.path.parent / Path(path).expanduser())
+        return path if is_url(path) else str(self.path.parent / with_home("A path", path))
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -165,12 +223,24 @@ def _syntax_error(message: str, text: str) -> str:
     return f"{message}: {hide_passwords(line.rstrip())[:120]!r}.{hint}"
 
 
+def _in_any_case(keys: dict[str, Any]) -> dict[str, Any]:
+    """Return the keys, and the values that are words of forktune's own, in lower case."""
+    keys = lower_keys("the file", keys)
+    for key in keys.keys() & _WORDS:
+        keys[key] = lower_words(keys[key])
+    if lower_words(keys.get("unit")) == INSTANCE:
+        keys["unit"] = INSTANCE
+    return keys
+
+
 def _reject_misplaced(keys: dict[str, Any]) -> None:
     """Refuse a plain key inside a table, where TOML puts any key added at the end of a file."""
-    for table in ("space", "scheduler", "sampler"):
+    for table in ("space", "scheduler", "sampler", "cluster"):
         for key, value in keys[table].items() if isinstance(keys.get(table), dict) else ():
-            is_a_parameter = table == "space" and (isinstance(value, dict) or value == "bool")
-            if key in _KEYS and not is_a_parameter:
+            is_a_parameter = table == "space" and (
+                isinstance(value, dict) or lower_words(value) == "bool"
+            )
+            if key in _KEYS and not is_a_parameter and (table, key) != ("cluster", "name"):
                 raise InvalidArgumentError(
                     f"{key!r} is inside [{table}]. Move it above the first [table]."
                 )

@@ -4,10 +4,11 @@ import secrets
 
 from forktune.core import checks
 from forktune.core.errors import InvalidArgumentError, NotReady
-from forktune.core.requests import Claim, Done, Wait
+from forktune.core.requests import Claim, Done, Release, Wait
 from forktune.core.settings import Limits
 from forktune.driver.driver import Driver
 from forktune.operations.named_attempts import AskedLink, find_attempt
+from forktune.storage.integrity import DamagedCheckpoint
 from forktune.storage.leases import Lease
 from forktune.trial import RunningAttempt, Trial, attempt_of
 from forktune.workers.objective import failure
@@ -20,12 +21,21 @@ def ask(
     # The study's own mark keeps one token apart in two studies of one file.
     owner = f"{driver.store.name} {token}"
     lease = None if lease_seconds is None else Lease(owner, checks.positive("lease", lease_seconds))
+    driver.checkpoints.open_folder()
     work = driver.claim(Claim(token, lease.owner if lease else None), limits, lease)
     if isinstance(work, Wait):
         raise NotReady("There is no work until running trials report. Ask again after they have.")
     if isinstance(work, Done):
         return None
-    return Trial(RunningAttempt(work, AskedLink(driver, limits, lease), driver.store, asked=True))
+    attempt = RunningAttempt(work, AskedLink(driver, limits, lease), driver.store, asked=True)
+    try:
+        if work.checkpoint:  # Now, since the caller's own loop could not start over.
+            attempt.saver.local_path(work.checkpoint)
+    except DamagedCheckpoint as damage:
+        driver.checkpoints.record_damaged(damage)
+        driver.submit(Release(work.attempt, str(damage), counts=False))
+        return ask(driver, limits, lease_seconds, f"{token} again")
+    return Trial(attempt)
 
 
 def tell(

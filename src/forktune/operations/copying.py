@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -17,9 +16,9 @@ from forktune.core.settings import Settings
 from forktune.driver.cached_view import batches, require_unaltered
 from forktune.driver.driver import Driver
 from forktune.storage import MEMORY, open_log
-from forktune.storage.checkpoints import CheckpointStore, folder_of
 from forktune.storage.log import Head, Log, Row
 from forktune.storage.places import checked_place, store_for
+from forktune.storage.transfer import copy_checkpoint
 from forktune.storage.urls import is_url
 
 _CONFIGURED = '{"event":"Configured"'
@@ -41,7 +40,7 @@ def copy_study(
     with source.reading() as view:
         stored, refs, trials, head = (
             view.settings,
-            list(view.managed),
+            [*view.managed, *filter(source.store.exists, view.missing)],
             len(view.trials),
             source.head,
         )
@@ -49,12 +48,13 @@ def copy_study(
     with closing(open_log(storage, name)) as log:
         _require_free(log, name, log.head())
         place = _place(stored, log, checkpoints, needed=bool(refs))
-        settings = replace(stored, name=name, uid=secrets.token_hex(4), checkpoints=place)
+        uid = secrets.token_hex(4)
+        settings = replace(stored, name=name, uid=uid, checkpoints=place, folder_name=None)
         store = store_for(settings, log)
         if log.shared or is_url(place):
             store.establish()
         try:
-            copied = sum(_copy_checkpoint(source.store, store, ref) for ref in refs)
+            copied = sum(copy_checkpoint(source.store, store, ref) for ref in refs)
             _append_all(log, name, _renamed(source.log, head, settings))
         except BaseException:
             store.delete_all()
@@ -87,23 +87,6 @@ def _require_free(log: Log, name: str, head: Head) -> None:
         raise StorageError(f"{log.place} already has a study named {name!r}. Pass --as NAME.")
 
 
-def _copy_checkpoint(source: CheckpointStore, target: CheckpointStore, ref: str) -> bool:
-    source, top = source.for_attempt(), folder_of(ref)
-    source.fetch(ref)
-    if not source.folder(top).is_dir():
-        return False
-    shutil.copytree(
-        source.folder(top), target.folder(top), copy_function=_copy_new, dirs_exist_ok=True
-    )
-    return target.seal(ref)
-
-
-def _copy_new(source: str, target: str) -> None:
-    """A program's checkpoints share one folder, whose files need copying only once."""
-    if not Path(target).exists():
-        shutil.copy2(source, target)
-
-
 def _append_all(log: Log, name: str, parts: Iterator[Sequence[Row]]) -> None:
     try:
         _require_free(log, name, head := log.begin(durable=True))
@@ -124,6 +107,8 @@ def _renamed(log: Log, head: Head, new: Settings) -> Iterator[Sequence[Row]]:
 
 def _with_identity(body: str, new: Settings) -> str:
     if body.startswith(_CONFIGURED) and isinstance(event := codec.decode(body), Configured):
-        settings = replace(event.settings, uid=new.uid, checkpoints=new.checkpoints)
-        return codec.encode(Configured(settings.renamed(new.name)))
+        settings = replace(
+            event.settings, uid=new.uid, checkpoints=new.checkpoints, folder_name=None
+        )
+        return codec.encode(replace(event, settings=settings.renamed(new.name)))
     return body

@@ -9,23 +9,25 @@ from forktune.runs.options import RunOptions
 
 
 def limits_for_running(driver: Driver, options: RunOptions) -> Limits:
-    scheduler, limits = _settled(driver, options.trials, options.budget, options.max_forks)
+    scheduler, limits = _settled(
+        driver, options.trials, options.budget, options.max_forks, options.max_cost
+    )
     finite = driver.plugins.sampler(driver.settings.sampler).finite
     require_an_end(scheduler, limits, ends_otherwise=finite or options.timeout is not None)
     return limits
 
 
-def limits_for_asking(driver: Driver, trials: object, budget: object, max_forks: object) -> Limits:
-    scheduler, limits = _settled(driver, trials, budget, max_forks)
+def limits_for_asking(driver: Driver, trials: object, *others: object) -> Limits:
+    """`others` are the budget, `max_forks` and `max_cost`."""
+    scheduler, limits = _settled(driver, trials, *others)
+    scheduler.check_limits(limits)
     if scheduler.population_report_mode() is PopulationReportMode.SYNCHRONOUS and not trials:
         raise InvalidArgumentError("A synchronous population needs trials=, its size.")
     return limits
 
 
-def _settled(
-    driver: Driver, trials: object, budget: object, max_forks: object
-) -> tuple[Scheduler, Limits]:
+def _settled(driver: Driver, *limits: object) -> tuple[Scheduler, Limits]:
     settings = driver.settings
     scheduler = driver.plugins.scheduler(settings.scheduler)
     driver.plugins.sampler(settings.sampler)  # A missing one is refused before any trial starts.
-    return scheduler, settle_limits(scheduler, settings.horizon, trials, budget, max_forks)
+    return scheduler, settle_limits(scheduler, settings.horizon, *limits)

@@ -17,7 +17,7 @@ from forktune.driver import opening
 from forktune.driver.driver import Driver
 from forktune.operations.replay_plugins import ScriptedForks, ScriptedParams, Segment
 from forktune.operations.running import run_study
-from forktune.runs.options import ExecutorName, RunOptions
+from forktune.runs.options import ExecutorChoice, RunOptions
 from forktune.storage import MEMORY
 from forktune.workers.objective import Objective
 
@@ -38,7 +38,7 @@ class Replay:
     def load_state(self, replicate: int = 0) -> Any:
         """The last `state=`. It is kept for as long as this object is."""
         with self._driver.reading() as view:
-            checkpoint = results.last_checkpoint(view.trials[-1], replicate)
+            checkpoint = results.require_checkpoint(view, view.trials[-1], replicate)
         return self._driver.store.read_state(checkpoint)
 
 
@@ -61,15 +61,21 @@ def open_replay(view: StudyView, trial: TrialView, seeds: tuple[int, ...]) -> Dr
         Segment(each.start_step, dict(each.params), each.origin.restart if each.origin else None)
         for each in line
     ]
-    reached = trial.last_step if view.settings.ordered else len(trial.curve)
+    reached = view.scored_step(trial) if view.settings.ordered else len(trial.curve)
+    runs_out = trial.state is TrialState.COMPLETE and view.scored_step(trial) in (
+        None,
+        trial.last_step,
+    )
     driver = opening.create_or_reopen(
         f"{view.name}, trial {trial.number} again",
         MEMORY,
-        ScriptedForks(segments, None if trial.state is TrialState.COMPLETE else reached),
+        ScriptedForks(segments, None if runs_out else reached),
         ScriptedParams(segments),
         directions=view.directions,
         unit=view.unit,
-        horizon=trial.horizon,
+        horizon=trial.earlier.horizon
+        if trial.earlier and trial.stands_on_earlier
+        else trial.horizon,
         replicates=len(seeds),
         aggregate=view.settings.aggregate,
         rerun=Rerun(seeds, first_number=len(view.trials)),
@@ -87,7 +93,7 @@ def train_again(
     objective: Objective,
     *,
     workers: int = 1,
-    executor: ExecutorName | None = None,
+    executor: ExecutorChoice | None = None,
     cpus_per_trial: float | None = None,
     gpus_per_trial: float | None = None,
     progress: bool = False,

@@ -2,13 +2,14 @@
 
 import math
 import statistics
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import Any
 
 from forktune.core import checks
-from forktune.core.errors import InvalidArgumentError
+from forktune.core.errors import ForktuneWarning, InvalidArgumentError
 from forktune.core.results import objective_in, trial_or_best
 from forktune.core.seeds import replicate_seed
 from forktune.core.view import StudyView
@@ -20,7 +21,10 @@ from forktune.workers.objective import Objective
 
 @dataclass(frozen=True, kw_only=True)
 class Validation:
-    """A schedule's score on fresh seeds, with Student's interval for the mean, beside `tuned`."""
+    """A schedule's score on fresh seeds, with Student's interval for the mean, beside `tuned`.
+
+    `low` and `high` are NaN if every seed scored the same, or one scored an infinity.
+    """
 
     mean: float
     low: float
@@ -32,6 +36,11 @@ class Validation:
     replay: Replay = field(repr=False)
 
     def __str__(self) -> str:
+        if math.isnan(self.low):
+            return (
+                f"{show(self.mean)} on {len(self.seeds)} fresh seeds, with no interval; "
+                f"{show(self.tuned)} in tuning"
+            )
         return (
             f"{show(self.mean)} on {len(self.seeds)} fresh seeds ({self.confidence * 100:g}% "
             f"interval {show(self.low)} to {show(self.high)}); {show(self.tuned)} in tuning"
@@ -52,7 +61,14 @@ def validate(
     with driver.reading() as view:
         index, trial = objective_in(view, objective_index), trial_or_best(view, number)
         scratch, tuned = open_replay(view, trial, _fresh_seeds(view, seeds)), view.score(trial)
-    return _summarise(train_again(scratch, objective, **options), tuned or (), index, confidence)
+    found = _summarise(train_again(scratch, objective, **options), tuned or (), index, confidence)
+    if len({*found.values}) == 1:
+        message = (
+            f"All {len(found.seeds)} seeds scored the same, which says nothing of luck, so there "
+            "is no interval. Seed the training from trial.seed."
+        )
+        warnings.warn(message, ForktuneWarning, stacklevel=3)
+    return found
 
 
 def _fresh_seeds(view: StudyView, wanted: int | Iterable[int]) -> tuple[int, ...]:
@@ -74,7 +90,8 @@ def _summarise(replay: Replay, tuned: Sequence[float], index: int, confidence: f
 
     values = tuple(each if len(tuned) == 1 else each[index] for each in replay.replicate_values)
     mean = sum(values) / len(values)
-    spread = statistics.stdev(values) if all(map(math.isfinite, values)) else math.nan
+    varies = len({*values}) > 1 and all(map(math.isfinite, values))
+    spread = statistics.stdev(values) if varies else math.nan
     margin = float(stdtrit(len(values) - 1, (1 + confidence) / 2)) * spread / math.sqrt(len(values))
     return Validation(
         mean=mean,

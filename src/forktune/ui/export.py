@@ -22,11 +22,15 @@ def strict_json(value: object) -> str:
 def trial_rows(trials: Sequence[FrozenTrial], objectives: int) -> Iterator[list[Any]]:
     params = names_in(trial.params for trial in trials)
     attrs = names_in(trial.attrs for trial in trials)
+    constraints = names_in(trial.constraints for trial in trials)
+    metrics = names_in(map(last_metrics, trials))
     yield [
         *("number", "state", *value_columns(objectives), "parent", "start_step", "last_step"),
         *(f"params.{name}" for name in params),
         *(f"attrs.{name}" for name in attrs),
-        *("checkpoint", "reason"),
+        *("checkpoint", "reason", "step", "seconds", "cost", "discarded"),
+        *(f"metrics.{name}" for name in metrics),
+        *(f"constraints.{name}" for name in constraints),
     ]
     for trial in trials:
         yield [
@@ -34,8 +38,19 @@ def trial_rows(trials: Sequence[FrozenTrial], objectives: int) -> Iterator[list[
             *(trial.parent, trial.start_step, max(trial.reports, default=None)),
             *map(trial.params.get, params),
             *map(trial.attrs.get, attrs),
-            *(trial.checkpoint, trial.reason),
+            *(trial.checkpoint, trial.reason, trial.step),
+            *(round(trial.seconds, 6), round(trial.cost, 9), trial.discarded),
+            *map(last_metrics(trial).get, metrics),
+            *map(trial.constraints.get, constraints),
         ]
+
+
+def last_metrics(trial: FrozenTrial) -> dict[str, float]:
+    """Return the latest value of each metric, up to the step that the trial is scored at."""
+    until = (
+        named for step, named in trial.metrics.items() if trial.step is None or step <= trial.step
+    )
+    return {name: value for named in until for name, value in named.items()}
 
 
 def report_rows(trials: Sequence[FrozenTrial], objectives: int) -> Iterator[list[Any]]:

@@ -19,6 +19,7 @@ def trial_frame(trials: Sequence[FrozenTrial], objectives: int) -> pandas.DataFr
     frame["state"] = frame["state"].map(str)
     kinds = dict.fromkeys(value_columns(objectives), "float64")
     kinds |= {"number": "int64", "start_step": "int64", "parent": "Int64", "last_step": "Int64"}
+    kinds |= {"step": "Int64", "seconds": "float64", "cost": "float64", "discarded": "bool"}
     kinds |= {name: "Int64" for name in header if _has_gaps_among_integers(frame[name])}
     return frame.astype(kinds).infer_objects()
 

@@ -1,9 +1,10 @@
 """The terminal's display: a bar, the best value, and the running trials with their parents."""
 
+import builtins
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -39,10 +40,26 @@ def live_display(run: Run, first: Status) -> Iterator[Streams]:
             refresh_per_second=8,
             transient=True,
             redirect_stdout=shares_screen,
-        ),
+        ) as live,
+        _before_any_prompt(live.stop),
         _printed_above() as pipe,
     ):
         yield Streams(pipe if shares_screen else None, pipe)
+
+
+@contextmanager
+def _before_any_prompt(action: Callable[[], None]) -> Iterator[None]:
+    """Call `action` before a debugger or `input` asks for a line, which a redraw would erase."""
+
+    def ask(prompt: object = "", /) -> str:
+        action()
+        return original(prompt)
+
+    original, builtins.input = builtins.input, ask
+    try:
+        yield
+    finally:
+        builtins.input = original
 
 
 @contextmanager

@@ -2,17 +2,21 @@
 
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
+from forktune.analysis.advice import advise
 from forktune.core.wording import printable
 from forktune.runs.run import Run
 from forktune.runs.summary import RunSummary
+from forktune.ui.closing import gain_over_baseline
 from forktune.ui.status import Status
 from forktune.workers.streams import Streams
 
-_SECONDS_BETWEEN_LINES = 5.0
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_LOOKS = 5.0, 0.5
+_FINDINGS_SHOWN = 3
 
 
 @dataclass
@@ -44,23 +48,35 @@ def progress_display(run: Run, *, shown: bool) -> Iterator[Display]:
             _say(first, "interrupted. Run it again to continue.")
         raise
     with run.driver.reading() as view:
-        last = Status.of(run, view)
+        last, gain = Status.of(run, view), gain_over_baseline(view)
+        findings = advise(view) if run.failures.trials else []
     _say(last, f"{last.best}; {last.counts}; {run.seconds:.1f} s")
     _say(last, printable(str(display.summary)))
+    if gain:
+        _say(last, gain)
+    for finding in findings[:_FINDINGS_SHOWN]:
+        _say(last, f"advice: {finding}")
+    if len(findings) > _FINDINGS_SHOWN:
+        _say(last, f"study.advise() or `forktune advise` lists all {len(findings)} findings.")
 
 
 @contextmanager
 def _plain_lines(run: Run, first: Status) -> Iterator[None]:
-    """Print one line at the start, and at most one for each tenth of the way."""
+    """Print one line at the start, and one for each tenth of the way or change in the workers."""
     ended = threading.Event()
 
     def tick() -> None:
-        tenths = int(first.fraction * 10)
-        while not ended.wait(_SECONDS_BETWEEN_LINES):
-            status = Status.glance(run)
-            if status and tenths < int(status.fraction * 10) < 10:
-                tenths = int(status.fraction * 10)
+        tenths, note, looked_at = int(first.fraction * 10), "", time.monotonic()
+        while not ended.wait(_SECONDS_BETWEEN_LOOKS):
+            is_news = run.note_on_workers not in ("", note)
+            is_due = time.monotonic() - looked_at >= _SECONDS_BETWEEN_LINES or (
+                is_news and not note
+            )
+            status = Status.glance(run) if is_due else None
+            if status and (is_news or tenths < int(status.fraction * 10) < 10):
+                tenths, note = int(status.fraction * 10), run.note_on_workers
                 _say(status, f"{status.fraction:.0%}; {status.best}; {status.counts}")
+            looked_at = time.monotonic() if is_due else looked_at
 
     _say(first, f"continuing from {first.counts}" if first.begun else "starting")
     ticker = threading.Thread(target=tick, name="forktune-progress", daemon=True)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
-from forktune.analysis.facts import reached
-from forktune.core import results
+from forktune.core import standings
 from forktune.core.records import Attempt, TrialView
 from forktune.core.scheduler import PopulationReportMode
+from forktune.core.standings import reached
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import printable, show_values
@@ -28,7 +28,8 @@ class Status:
     def of(cls, run: Run, view: StudyView) -> Self:
         rows = [_row(view, view.open_attempts[running]) for running in sorted(view.open_attempts)]
         name, begun = printable(view.name), view.steps_spent > 0
-        return cls(name, begun, _fraction(run, view), best_text(view), counts_text(view), rows)
+        counts = "; ".join(filter(None, [counts_text(view), run.note_on_workers]))
+        return cls(name, begun, _fraction(run, view), best_text(view), counts, rows)
 
     @classmethod
     def glance(cls, run: Run) -> Self | None:
@@ -40,8 +41,8 @@ class Status:
 def best_text(view: StudyView) -> str:
     if len(view.directions) > 1:
         return f"{len(view.leaders)} on the Pareto front"
-    if (best := results.best(view)) is None:
-        return "no result yet"
+    if (best := standings.best(view)) is None:
+        return "no feasible result yet" if view.has_constraints else "no result yet"
     return f"best {show_values(view.score(best) or ())} (trial {best.number})"
 
 
@@ -62,6 +63,8 @@ def _fraction(run: Run, view: StudyView) -> float:
     shares = [0.0]
     if run.limits.budget:
         shares.append(view.steps_spent / run.limits.budget)
+    if run.limits.max_cost:
+        shares.append(view.cost_spent / run.limits.max_cost)
     if run.timeout:
         shares.append(run.seconds / run.timeout)
     if trials := run.limits.trials:

@@ -19,6 +19,8 @@ def counts_text(view: StudyView) -> str:
     states = ", ".join(
         f"{len(trials)} {state}" for state, trials in view.by_state.items() if trials
     )
+    if view.discarded:
+        states += f" ({view.discarded} discarded)"
     forks = [count(view.forks, "fork")] if view.forks else []
     return printable("; ".join([states or "no trials", *forks, count(view.steps_spent, view.unit)]))
 

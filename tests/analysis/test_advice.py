@@ -1,0 +1,49 @@
+"""`Study.advise`. benchmarks/advice.py measures its rates on more seeds."""
+
+import pytest
+from troubled_studies import SEARCHES, TROUBLES, findings, objective
+
+import forktune as ft
+
+from support import command, memory_study, random_study, run
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+@pytest.mark.parametrize("search", ["random", "Auto"])
+def test_a_planted_trouble_is_found(trouble, search):
+    assert trouble in findings(trouble, search, seed=0)
+
+
+@pytest.mark.parametrize("search", SEARCHES)
+def test_a_sound_study_has_no_finding(search):
+    assert findings(None, search, seed=0) == set()
+
+
+def test_it_is_silent_on_a_few_trials():
+    study = memory_study(horizon=16)
+    run(study, objective("bound", 0), trials=6)
+    assert study.advise() == []
+
+
+def test_a_run_and_the_command_give_the_numbers_and_the_change(capsys):
+    study = random_study(horizon=16)
+    study.run(objective("bound", 0), trials=60)
+    [finding] = study.advise()
+    assert isinstance(finding, ft.Finding)
+    assert (finding.parameter, finding.advice[:21]) == ("lr", "Raise high, say to 10")
+    assert "upper bound of 1" in finding.evidence
+    assert "Raise high" in capsys.readouterr().err
+    assert finding.evidence in command("advise", "forktune.db").stdout
+
+
+def test_a_bound_is_not_blamed_when_the_leaders_do_better_away_from_it():
+    def objective(trial):
+        lr = trial.suggest_float("lr", 1e-3, 0.5, log=True)
+        loss = trial.load_state(init=lambda: 1.0)
+        for step in trial.steps():
+            loss += lr * (lr / 4 - loss)  # The highest rate leads early, and 0.2 ends best.
+            trial.report(loss, step, state=loss)
+
+    study = ft.Study("s", storage=":memory:", horizon=20, scheduler=ft.Auto(), keep_best=3)
+    study.run(objective, budget=160, progress=False)
+    assert "bound" not in [finding.kind for finding in study.advise()]
