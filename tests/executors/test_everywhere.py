@@ -9,7 +9,19 @@ import pytest
 
 import forktune as ft
 
-from support import EXECUTORS, STORAGES, children, memory_study, move, new_study, run, states, story
+from support import (
+    EXECUTORS,
+    STORAGES,
+    children,
+    executor_named,
+    memory_study,
+    move,
+    new_study,
+    random_study,
+    run,
+    states,
+    story,
+)
 
 
 def noisy_climb(trial):
@@ -42,3 +54,25 @@ def test_it_equals_the_study_run_inline_in_memory(request, monkeypatch, executor
     assert story(study) == story(expected)
     assert study.load_state()[0] == expected.load_state()[0]
     assert study.verify() == expected.verify()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_stops_and_changes_of_executor_give_the_uninterrupted_study(request, seed):
+    rng = random.Random(seed)
+    scheduler = [ft.Auto(), ft.Pbt(2, sync=True), ft.PromotionAsha(1, 2), ft.AshaPruner()][seed]
+    settings = {"horizon": 8, "scheduler": scheduler, "seed": seed, "direction": "maximize"}
+    expected, study = memory_study(**settings), random_study(**settings)
+    total = run(expected, noisy_climb, trials=10).steps
+    stops = sorted(rng.sample(range(1, total), 2 * len(EXECUTORS)))
+    for budget, executor in zip(stops, rng.sample(2 * EXECUTORS, len(stops)), strict=True):
+        run(
+            ft.load("s"),
+            noisy_climb,
+            trials=10,
+            budget=budget,
+            executor=executor_named(request, executor),
+        )
+    run(study, noisy_climb, trials=10)
+    assert story(study) == story(expected)
+    assert study.load_state()[0] == expected.load_state()[0]

@@ -1,13 +1,12 @@
 """Choosing the executor of a run, and handing the run to it."""
 
-import sys
 import warnings
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from forktune.core.errors import ForktuneWarning, InvalidArgumentError
 from forktune.executors.inline import run_inline
-from forktune.runs.options import ExecutorName, RunOptions
+from forktune.runs.options import Cluster, ExecutorName, RunOptions
 from forktune.runs.run import Run
 from forktune.workers.gpus import gpu_shares
 from forktune.workers.objective import ExternalObjective, Objective
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 class ExecutionPlan:
     """Where an objective will run. Making a plan checks it, and starts nothing."""
 
-    executor: ExecutorName
+    executor: ExecutorName | Literal["dask"]
     objective: Objective
     # The pickled objective, for workers.
     packed: bytes = b""
@@ -43,11 +42,16 @@ class ExecutionPlan:
         from forktune.workers.packing import pack
 
         if name == "process":
-            return cls(name, objective, pack(objective), _gpus_for(options))
+            return cls(name, objective, pack(objective, options.worker_setup), _gpus_for(options))
+        if options.is_on_dask:
+            from forktune.executors.dask import check
+
+            check(options.executor)
+            return cls("dask", objective, pack(objective, options.worker_setup))
         from forktune.executors.ray import require_cluster
 
         require_cluster()
-        return cls(name, objective, pack(objective))
+        return cls(name, objective, pack(objective, options.worker_setup))
 
     @property
     def inline(self) -> bool:
@@ -65,15 +69,23 @@ class ExecutionPlan:
         elif not run.is_over():  # Starting a worker can take as long as importing PyTorch.
             from forktune.executors.pool import Pool
             from forktune.workers.messages import Setup
+            from forktune.workers.surroundings import Surroundings
 
             store = run.driver.store
             if self.executor != "process":
                 store = store.for_other_machines()
-            setup = Setup(self.packed, store, sys.argv)
-            grace = self.objective.grace if isinstance(self.objective, ExternalObjective) else 0
+            if isinstance(cluster := run.options.executor, Cluster):
+                store = replace(store, logs=cluster.folder / store.name)
+            has_setup = run.options.worker_setup is not None
+            setup = Setup(self.packed, store, Surroundings.of_this_process(), has_setup)
+            grace = self.objective.grace if isinstance(self.objective, ExternalObjective) else None
             Pool(run, self._open_executor(run.options, streams), setup, grace).serve()
 
     def _open_executor(self, options: RunOptions, streams: Streams) -> "Executor[Any]":
+        if self.executor == "dask":
+            from forktune.executors.dask import DaskExecutor
+
+            return DaskExecutor(options)
         if self.executor == "ray":
             from forktune.executors.ray import RayExecutor
 

@@ -4,9 +4,13 @@ An executor only moves messages. `workers/messages.py` says what they mean, and 
 them, so a new executor implements these two protocols and nothing else.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
+
+# The `seconds_left` of a worker whose job has had SIGTERM.
+PREEMPTED = -math.inf
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,13 @@ class WorkerDied:
 
 class WorkerHandle(Protocol):
     """The driver's end of one worker."""
+
+    @property
+    def seconds_left(self) -> float:
+        """How long it may still train: infinity, unless its job has a wall time or is preempted."""
+
+    def retire(self) -> None:
+        """Start no other worker in its job, which has too little time left."""
 
     def send(self, reply: object) -> None:
         """Answer the worker's last message. If it has died, the next `receive` says so."""
@@ -38,6 +49,14 @@ class Executor(Protocol[Handle]):
     """Starts up to `size` workers, each of which runs `workers.worker.serve`."""
 
     size: int
+
+    @property
+    def idle_seconds(self) -> float:
+        """How long a worker may have nothing to do before it is given back."""
+
+    @property
+    def note(self) -> str:
+        """What the progress display says of the workers, such as "2 jobs running, 6 queued"."""
 
     def start_worker(self, slot: int) -> Handle:
         """Start a worker without waiting for it. No two live workers have the same `slot`."""

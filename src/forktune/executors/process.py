@@ -25,16 +25,24 @@ _BOOT = (
 class WorkerProcess:
     """The driver's end of a worker process, and of all that the worker starts."""
 
+    seconds_left = math.inf
+
     def __init__(
-        self, environment: Mapping[str, str], streams: Streams, preemption_pipe: int
+        self,
+        environment: Mapping[str, str],
+        streams: Streams,
+        preemption_pipe: int,
+        path: Sequence[str] | None = None,
+        folder: str | None = None,
     ) -> None:
         self.connection, far_end = Pipe()
         with far_end:
             passed = [far_end.fileno(), preemption_pipe]
             self._tree = ProcessTree(
-                [sys.executable, "-u", "-c", _BOOT, *map(str, [*passed, *sys.path])],
+                [sys.executable, "-u", "-c", _BOOT, *map(str, [*passed, *(path or sys.path)])],
                 environment,
                 grace=0,
+                cwd=folder,
                 pass_fds=passed,
                 stdin=subprocess.DEVNULL,
                 stdout=streams.stdout,
@@ -50,6 +58,9 @@ class WorkerProcess:
             return self.connection.recv()
         except (EOFError, OSError):
             return WorkerDied()
+
+    def retire(self) -> None:
+        """Do nothing: it has no job."""
 
     def send(self, reply: object) -> None:
         # A worker that has died is noticed by the next read.
@@ -71,6 +82,8 @@ class WorkerProcess:
 
 class ProcessExecutor:
     """Starts `size` processes, and shares out the cores and the `gpus` among them."""
+
+    idle_seconds, note = math.inf, ""
 
     def __init__(self, size: int, cpus: float | None, gpus: list[str], streams: Streams) -> None:
         self.size = size

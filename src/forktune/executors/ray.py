@@ -1,5 +1,6 @@
 """The executor whose workers are actors on the user's Ray cluster. It never starts a cluster."""
 
+import math
 import os
 import pickle
 import socket
@@ -56,6 +57,8 @@ class ForktuneWorker:
 class RayWorker:
     """The driver's end of an actor. Its pending `call` returns the actor's next message."""
 
+    seconds_left = math.inf
+
     def __init__(self, actor: Any) -> None:
         self._actor = actor
         self._fate = "was stopped"
@@ -69,6 +72,9 @@ class RayWorker:
             lines = [line.strip() for line in str(error).splitlines() if line.strip()]
             self._fate = f"was lost by Ray ({(lines or [type(error).__name__])[-1][:200]})"
             return WorkerDied()
+
+    def retire(self) -> None:
+        """Do nothing: it has no job."""
 
     def send(self, reply: object) -> None:
         self.call = self._actor.exchange.remote(pickle.dumps(reply))
@@ -85,6 +91,8 @@ class RayWorker:
 
 class RayExecutor:
     """Starts `size` actors, each of which reserves `cpus` and `gpus`."""
+
+    idle_seconds, note = math.inf, ""
 
     def __init__(self, size: int, cpus: float, gpus: float) -> None:
         self.size = size

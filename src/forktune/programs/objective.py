@@ -3,6 +3,8 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from forktune.core import checks
@@ -27,8 +29,12 @@ from forktune.workers.objective import ExternalObjective
 
 if TYPE_CHECKING:
     from forktune.programs.process import ProgramProcess
+    from forktune.programs.supervisor import Supervisor
 
 DEFAULT_GRACE = 3.0
+
+_SCRIPTS = frozenset({".py", ".sh", ".r", ".jl", ".js", ".lua", ".m", ".pl", ".rb", ".awk"})
+_LARGEST_SCRIPT_BYTES = 2**20
 
 # What a program is told besides its parameters: as {name}, and as FORKTUNE_NAME.
 _FACTS = (
@@ -50,7 +56,8 @@ class Subprocess(ExternalObjective):
 
     The program prints `forktune: {"step": 3, "value": 0.91}` lines; or `metric` is a regular
     expression, with the groups `value` and optionally `step`, that finds them in what it prints
-    anyway. It runs in `cwd`. To stop it, all its processes get SIGTERM, and after `grace` seconds
+    anyway. A Python program can call `current_trial()` instead, and then needs no `space`. It runs
+    in `cwd`. To stop it, all its processes get SIGTERM, and after `grace` seconds
     SIGKILL.
 
     >>> import forktune as ft
@@ -74,29 +81,38 @@ class Subprocess(ExternalObjective):
         self._command = [_argument(argument) for argument in command]
         self._space = checked_spaces({} if space is None else space)
         self._metric = None if metric is None else compile_metric(metric)
-        self._folder = absolute_path("cwd", cwd)
+        self.folder = absolute_path("cwd", cwd)
         self.grace = checks.finite("grace", grace, minimum=0)
-        if not self._folder.is_dir():
-            raise checks.refuse("cwd", "a folder that exists", str(self._folder))
+        if not self.folder.is_dir():
+            raise checks.refuse("cwd", "a folder that exists", str(self.folder))
         samples = {name: each.from_unit(0.5) for name, each in self._space.items()}
         render(self._command, dict.fromkeys(_FACTS) | samples)
+
+    def definition(self) -> list[object]:
+        """Return the command, the metric, and the text of the scripts that the command names."""
+        scripts = (_script_text(self.folder / argument) for argument in self._command)
+        # The program itself is often a path that differs between machines.
+        arguments = [Path(self._command[0]).name, *self._command[1:]]
+        return [arguments, self._metric and self._metric.pattern, *scripts]
 
     def __call__(self, trial: Trial) -> Any:
         # Here, since most users of forktune never need what these import.
         from forktune.programs.process import ProgramProcess
+        from forktune.programs.supervisor import Supervisor
         from forktune.workers.process_tree import fate
 
         attempt = attempt_of(trial)
         params = attempt.suggest_all(self._space)
-        workspace = Workspace(attempt, self._folder)
+        workspace = Workspace(attempt, self.folder)
         facts = describe_start(trial) | {"checkpoint_dir": str(workspace.folder)}
         command = render(self._command, facts | params)
-        with workspace.log.open("wb", buffering=0) as log:
+        supervisor = Supervisor(attempt, self.grace)
+        with workspace.log.open("wb", buffering=0) as log, supervisor.listening() as variables:
             try:
                 process = ProgramProcess(
                     command,
-                    _environment(facts, params),
-                    self._folder,
+                    _environment(facts, params) | variables,
+                    self.folder,
                     log,
                     grace=self.grace,
                     answers=self._metric is None,
@@ -104,11 +120,12 @@ class Subprocess(ExternalObjective):
             except (OSError, ValueError) as error:
                 cause = getattr(error, "strerror", None) or error
                 raise ProgramError(
-                    f"Cannot start {command[0]!r} in {self._folder}: {cause}."
+                    f"Cannot start {command[0]!r} in {self.folder}: {cause}."
                 ) from None
             fault, value = None, None
             try:
-                value = self._follow(process, trial, workspace)
+                supervisor.serve_through(process.selector)
+                value = self._follow(process, trial, workspace, supervisor)
             except InvalidArgumentError as error:
                 fault = str(error)
             finally:
@@ -126,14 +143,33 @@ class Subprocess(ExternalObjective):
             raise ProgramError(
                 "\n".join(filter(None, [fault, process.tail(), f"Log: {workspace.log}"]))
             )
+        if supervisor.finish and not attempt.stopped:
+            attempt.saver.adopt(supervisor.finish.checkpoint)
         return value
 
-    def _follow(self, process: "ProgramProcess", trial: Trial, workspace: Workspace) -> Any:
+    def _follow(
+        self,
+        process: "ProgramProcess",
+        trial: Trial,
+        workspace: Workspace,
+        supervisor: "Supervisor",
+    ) -> Any:
         """Pass on its reports until it exits or must stop, and return its final value, if any."""
         final, attempt = None, attempt_of(trial)
-        for stream, line in process.lines():
+        # A shell's trace repeats each report on stderr, so only one that is there alone is lost.
+        steps: dict[str, set[int | None]] = {"stdout": set(), "stderr": set()}
+
+        def goes_on() -> bool:
+            supervisor.check()
+            return not attempt.stopped
+
+        for stream, line in process.lines(goes_on):
             if (message := self._read(stream, line)) is None:
                 continue
+            if not self._metric:
+                steps[stream].add(message.step)
+                if stream == "stderr":
+                    continue
             try:
                 if message.checkpoint:
                     workspace.record(message.checkpoint)
@@ -149,13 +185,24 @@ class Subprocess(ExternalObjective):
             if attempt.stopped:
                 if message.wait:
                     process.let_exit()
-                break
+                return final
+        supervisor.check()
+        if attempt.stopped:
+            process.let_exit()
+        if steps["stdout"] and steps["stderr"] - steps["stdout"]:
+            attempt.link.warn(
+                "stderr",
+                f"Trial {trial.number} printed {MARKER} lines to stderr, and only those on stdout "
+                "are read. Print all of its reports there.",
+            )
         return final
 
     def _read(self, stream: str, line: Line) -> Message | None:
         if self._metric:
             return None if line.redrawn else match_metric(self._metric, line.text)
-        return parse_report(line.text) if stream == "stdout" else None
+        with suppress(InvalidArgumentError) if stream == "stderr" else nullcontext():
+            return parse_report(line.text)
+        return None
 
 
 def describe_start(trial: Trial) -> dict[str, Scalar]:
@@ -183,6 +230,15 @@ def _environment(facts: Mapping[str, Scalar], params: Mapping[str, Scalar]) -> d
         if value is not None:
             environment[f"FORKTUNE_{name.upper()}"] = str(value)
     return environment
+
+
+def _script_text(path: Path) -> list[bytes] | None:
+    """Return the words of a script, and None for anything else, such as a file of data."""
+    with suppress(OSError, ValueError):
+        if path.is_file() and path.stat().st_size <= _LARGEST_SCRIPT_BYTES:
+            text = path.read_bytes()
+            return text.split() if text[:2] == b"#!" or path.suffix.lower() in _SCRIPTS else None
+    return None
 
 
 def _argument(argument: object) -> str:

@@ -4,7 +4,7 @@ import os
 import selectors
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -41,18 +41,22 @@ class ProgramProcess:
             bufsize=0,
         )
         self._process, self._log, self._grace = self._tree.process, log, grace
-        self._pipes = selectors.DefaultSelector()
+        # The `data` of a key is the name of a stream, or else a function to call when it is ready.
+        self.selector = selectors.DefaultSelector()
+        self._open_streams = 2
         self._tails = {"stdout": b"", "stderr": b""}
         for name in self._tails:
-            self._pipes.register(getattr(self._process, name), selectors.EVENT_READ, name)
+            self.selector.register(getattr(self._process, name), selectors.EVENT_READ, name)
         if self._process.stdin:
             os.set_blocking(self._process.stdin.fileno(), False)
 
-    def lines(self) -> Iterator[tuple[str, Line]]:
-        """Yield each line of output with its stream's name, until the program has exited."""
+    def lines(self, goes_on: Callable[[], bool]) -> Iterator[tuple[str, Line]]:
+        """Yield each line of output with its stream's name, while it runs and `goes_on()`."""
         splitters = {name: LineSplitter() for name in self._tails}
         deadline = None
-        while deadline is None or (self._pipes.get_map() and time.monotonic() < deadline):
+        while deadline is None or (self._open_streams and time.monotonic() < deadline):
+            if not goes_on():
+                return
             # Checked before reading, so that all it printed is read after it is seen to be gone.
             exited = self._process.poll() is not None
             if exited and deadline is None:
@@ -75,7 +79,7 @@ class ProgramProcess:
 
     def end(self) -> int:
         """Stop whatever is left of its tree. What that prints goes only to the log."""
-        with self._process, self._pipes:
+        with self._process, self.selector:
             status = self._tree.end(self._grace, self._read)
             self._read(0)
         return status
@@ -88,15 +92,16 @@ class ProgramProcess:
         return "\n".join(f"Its {name} ends:\n{text}" for name, text in parts if text)
 
     def _read(self, seconds: float) -> list[tuple[str, bytes]]:
-        if not self._pipes.get_map():
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(seconds)
-                time.sleep(seconds / 50)
-            return []
+        if not self._open_streams:  # It is most likely exiting, which no descriptor will tell.
+            seconds /= 50
         chunks = []
-        for key, _ in self._pipes.select(seconds):
+        for key, _ in self.selector.select(seconds):
+            if callable(key.data):
+                key.data()
+                continue
             if not (chunk := os.read(key.fd, _CHUNK_BYTES)):
-                self._pipes.unregister(key.fileobj)
+                self.selector.unregister(key.fileobj)
+                self._open_streams -= 1
             with suppress(OSError):  # A full disk costs the log, not the trial.
                 self._log.write(chunk)
             self._tails[key.data] = (self._tails[key.data] + chunk)[-_TAIL_BYTES:]

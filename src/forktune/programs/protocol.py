@@ -12,11 +12,12 @@ MARKER = "forktune:"
 MAX_LINE_BYTES = 64 * 1024
 
 _KEYS = ("step", "value", "checkpoint", "wait", "metrics")
-_LINE_END = re.compile(rb"\r*\n|\r+(?=[^\r\n])")
+_LINE_END = re.compile(rb"(?<!\r)(?:\r*+\n|\r++(?=[^\n]))")
+_OPENS_A_REPORT = re.compile(r"""\s*\{\s*["']?(?:step|value|checkpoint|wait|metrics)\b""")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # How C, R, awk and bc print numbers that JSON spells otherwise. Strings are matched to skip them.
 _LOOSE_NUMBER = re.compile(
-    r'"(?:\\.|[^"\\])*"|(?P<nan>[-+]?\b(?:nan|na)\b)|\b(?P<inf>inf(?:inity)?)\b|(?<!\d)(?P<point>\.)(?=\d)',
+    r'"(?:\\.|[^"\\])*+"?|(?P<nan>[-+]?\b(?:nan|na)\b)|\b(?P<inf>inf(?:inity)?)\b|(?<!\d)(?P<point>\.)(?=\d)',
     re.IGNORECASE,
 )
 
@@ -67,7 +68,7 @@ def parse_report(line: str) -> Message | None:
         return _message(body)
     except (ValueError, RecursionError) as error:
         # A report may follow an unfinished progress bar, but so may any other text.
-        if before.strip():
+        if before.strip() and not _OPENS_A_REPORT.match(body):
             return None
         raise malformed(line, error) from None
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from forktune.core.checks import Scalar, unknown
 from forktune.core.errors import InvalidArgumentError
+from forktune.core.wording import as_argument
 
 _NAME = r"[^\W\d][\w./-]*"
 _CONDITIONAL = re.compile(rf"\{{(?P<negated>!?)(?P<name>{_NAME})\?(?P<body>.*)\}}", re.DOTALL)
@@ -42,10 +43,8 @@ def _fill(template: str, values: Mapping[str, Scalar]) -> str:
 
 
 def _text(value: Scalar, spec: str | None, placeholder: str) -> str:
-    if value is None:
-        return ""
-    if not spec:
-        return str(value).lower() if isinstance(value, bool) else str(value)
+    if value is None or not spec:
+        return as_argument(value)
     try:
         return format(value, spec)
     except ValueError as error:
