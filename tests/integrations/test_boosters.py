@@ -1,5 +1,7 @@
 """XGBoost and LightGBM, held to the same tests."""
 
+from functools import partial
+
 import lightgbm as lgb
 import numpy as np
 import pytest
@@ -217,3 +219,60 @@ def test_a_dataset_that_could_not_resume_is_refused_at_once():
     used = lgb.Dataset(*TRAIN, params=LIGHTGBM).construct()
     with pytest.raises(ValueError, match="free_raw_data=False"):
         ft_lgb.train(memory_study(horizon=2).ask(), LIGHTGBM, used)
+
+
+def reports_after(objective, budgets):
+    study = memory_study(horizon=8)
+    for budget in budgets:
+        run(study, objective, trials=1, budget=budget)
+    return study.best.reports
+
+
+def with_xgboost_schedule(trial):
+    data = xgb.DMatrix(ROWS, ROWS[:, 0])
+    schedule = xgb.callback.LearningRateScheduler(RATES)
+    ft_xgb.train(trial, {"nthread": 1}, data, evals=[(data, "all")], callbacks=[schedule])
+
+
+def with_lightgbm_schedule(trial, rates=0.1, classes=1, offset=None):
+    params = {"num_threads": 1, "verbosity": -1}
+    params |= {"objective": "multiclass", "num_class": classes} if classes > 1 else {}
+    labels = np.digitize(ROWS[:, 0], [-0.5, 0.5])
+    data, valid = (lgb.Dataset(ROWS, labels, init_score=offset) for _ in range(2))
+    schedule = lgb.reset_parameter(learning_rate=rates if rates != 0.1 else lambda _: 0.1)
+    ft_lgb.train(trial, params, data, valid_sets=[valid], callbacks=[schedule])
+
+
+ROWS = np.random.default_rng(0).normal(size=(200, 3))
+RATES = [0.5 * 0.6**index for index in range(8)]
+
+
+@pytest.mark.parametrize(
+    "objective",
+    [
+        with_xgboost_schedule,
+        partial(with_lightgbm_schedule, rates=RATES),
+        partial(with_lightgbm_schedule, rates=RATES.__getitem__),
+        partial(with_lightgbm_schedule, offset=ROWS[:, 1]),
+        partial(with_lightgbm_schedule, offset=ROWS[:, ::-1], classes=3),
+    ],
+)
+def test_schedules_and_offsets_go_on_after_a_resume(objective):
+    assert reports_after(objective, [3, 5, 8]) == pytest.approx(
+        reports_after(objective, [8]), rel=1e-5
+    )
+
+
+def test_a_binary_file_of_lightgbms_is_refused_at_once():
+    lgb.Dataset(ROWS, ROWS[:, 0], params={"verbosity": -1}).save_binary("train.bin")
+    with pytest.raises(ft.RunFailedError, match="holds only bins"):
+        reports_after(lambda trial: ft_lgb.train(trial, {}, lgb.Dataset("train.bin")), [1])
+
+
+def test_a_resume_that_draws_other_rows_is_warned_of():
+    def objective(trial):
+        data = xgb.DMatrix(ROWS, ROWS[:, 0])
+        ft_xgb.train(trial, {"subsample": 0.5}, data, evals=[(data, "all")])
+
+    with pytest.warns(ft.ForktuneWarning, match="A resumed trial differs.*other rows"):
+        reports_after(objective, [3, 8])

@@ -1,9 +1,11 @@
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.callbacks import BackboneFinetuning, EarlyStopping, ModelCheckpoint
 from optuna_integration import PyTorchLightningPruningCallback
 from torch.optim import lr_scheduler as schedules
 from torch.utils.data import DataLoader
@@ -12,7 +14,7 @@ import forktune as ft
 from forktune.integrations.lightning import fit
 from forktune.integrations.optuna import wrap
 
-from support import children, memory_study, run, states
+from support import HELPERS, children, memory_study, run, states
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "ignore:.*many workers")
 
@@ -104,7 +106,7 @@ def uninterrupted(params, horizon):
 def test_a_killed_run_ends_as_one_that_ran_through(killed_study, by):
     study, trained = killed_study(regress, at=4, interval=3, horizon=6, by=by), []
     run(study, lambda trial: regress(trial, trained.append), trials=1)
-    assert (states(study), trained) == (["complete"], [3, 4, 5])
+    assert (states(study), trained) == (["complete"], [5] if by is signal.SIGTERM else [3, 4, 5])
     assert study.best.reports == uninterrupted(study.best.params, 6)
 
 
@@ -239,3 +241,112 @@ def test_optunas_callback_prunes_under_wrap():
     run(study := memory_study(horizon=3, scheduler=ft.AshaPruner()), wrap(objective), trials=3)
     assert (study.trials[0].reports, study.trials[2].reports) == ({1: 2, 2: 3, 3: 4}, {1: 4})
     assert (study.trials[0].state, study.trials[2].state) == ("complete", "pruned")
+
+
+def test_a_compiled_model_is_shrunk_too(population):
+    def objective(trial):
+        model = torch.compile(Climber(0 * trial.suggest_float("x", 0, 1)), backend="eager")
+        fit(trial, trainer(), model, ONE_BATCH, ONE_BATCH, monitor="w")
+
+    run(study := population(1, restart=ft.ShrinkPerturb(0.5, 0)), objective, trials=5)
+    assert [child.value for child in children(study)] == [0.5]
+
+
+def forked(objective, params, changes, at, horizon):
+    (study := memory_study(horizon=horizon)).enqueue(params)
+    run(study, objective, trials=1, budget=at)
+    study.fork(0, changes)
+    study.stop(0)
+    run(study, objective, trials=1)
+    return study.trials[1]
+
+
+def test_a_child_goes_on_fine_tuning_at_its_own_rates():
+    class Headed(Climber):
+        def setup(self, stage):
+            self.backbone, self.head = torch.nn.Linear(1, 1), torch.nn.Linear(1, 1, bias=False)
+
+        def training_step(self, batch):
+            self.used.append([each["lr"] for each in self.optimizers().param_groups])
+            self.log("trains", float(self.backbone.bias.requires_grad))
+            return self.head(self.backbone(torch.ones(1)))
+
+        def on_before_optimizer_step(self, optimizer):
+            pass
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.head.parameters(), self.lr)
+
+    def objective(trial):
+        models.append(model := Headed(trial.suggest_float("lr", 0, 1)))
+        model.setup("fit"), vars(model).update(setup=lambda stage: None)
+        unfreezing = BackboneFinetuning(1, lambda_func=lambda _: 2, initial_denom_lr=1)
+        fit(
+            trial,
+            trainer(callbacks=[unfreezing], limit_val_batches=0),
+            model,
+            ONE_BATCH,
+            monitor="trains",
+        )
+
+    models = []
+    child = forked(objective, {"lr": 0.1}, {"lr": 0.01}, 2, 4)
+    assert models[-1].used == [pytest.approx([0.01, 0.002]), pytest.approx([0.01, 0.004])]
+    assert child.reports == {3: 1, 4: 1}
+
+
+@pytest.mark.parametrize("size", [2, 6])
+def test_a_child_with_another_batch_size_is_at_the_same_share_of_its_schedule(size):
+    class Decaying(Climber):
+        def configure_optimizers(self):
+            optimizer = torch.optim.SGD(self.parameters(), 1)
+            schedule = schedules.LinearLR(optimizer, 1, 0, self.trainer.estimated_stepping_batches)
+            return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+    def objective(trial):
+        models.append(model := Decaying(1))
+        data = DataLoader(ROWS, trial.suggest_int("size", 1, 12))
+        fit(trial, trainer(), model, data, ONE_BATCH, monitor="w")
+
+    models, left = [], 24 // size
+    forked(objective, {"size": 4}, {"size": size}, 2, 4)
+    assert models[-1].used == pytest.approx([0.5 * (1 - done / left) for done in range(left)])
+
+
+def test_the_saved_weights_are_not_those_that_the_objective_goes_on_to_load():
+    def objective(trial):
+        fit(trial, trainer(max_epochs=3), model := Climber(1), ONE_BATCH, ONE_BATCH, monitor="w")
+        model.w.data.fill_(-1)
+
+    run(study := memory_study(), objective, trials=1)
+    assert study.load_state()["state_dict"]["w"] == study.best.value == 4
+
+
+def test_a_new_trial_in_a_slurm_job_ignores_a_stray_checkpoint(monkeypatch):
+    (earlier := trainer(max_epochs=1)).fit(Climber(100), ONE_BATCH)
+    earlier.save_checkpoint("hpc_ckpt_1.ckpt")
+    for name, value in {"NTASKS": 1, "JOB_ID": 1, "PROCID": 0, "LOCALID": 0, "NODEID": 0}.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    (study := memory_study(horizon=2)).enqueue({"lr": 1})
+    run(study, climber({}), trials=1)
+    assert study.best.reports == {1: 2, 2: 3}
+
+
+def test_ddp_resumes_and_forks_in_a_program(monkeypatch):
+    Path("train.py").write_text(f"""if True:
+        import os, sys
+        sys.path.append({str(HELPERS)!r})
+        import forktune as ft
+        from training import Lightning
+
+        def watch(rate):
+            with open(f"rates-{{trial.number}}-{{os.environ['LOCAL_RANK']}}", "a") as file:
+                print(rate, file=file)
+
+        trial = ft.current_trial()
+        Lightning().train(trial, trial.suggest_float("lr", 0, 1), watch, devices=2, strategy="ddp")
+    """)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    child = forked(ft.Subprocess([sys.executable, "train.py"]), {"lr": 0.1}, {"lr": 0.02}, 1, 2)
+    assert (child.state, list(child.reports)) == ("complete", [2])
+    assert [Path(f"rates-1-{rank}").read_text().split() for rank in "01"] == [["0.02"] * 2] * 2

@@ -1,6 +1,6 @@
 import pytest
 
-from support import succeeded
+from support import PUBLIC_MODULES, succeeded
 
 SCRIPT = """
     import importlib, sys
@@ -15,8 +15,8 @@ SCRIPT = """
 
 
 @pytest.mark.parametrize(
-    "extra", ["lightgbm", "lightning", "optuna", "sb3", "tensorboard", "xgboost"]
+    "extra", [module.rpartition(".")[2] for module in PUBLIC_MODULES if "integrations" in module]
 )
 def test_a_missing_library_gives_the_install_command(launch, extra):
-    library = "torch" if extra == "sb3" else extra
+    library = "torch" if extra in ("sb3", "transformers") else extra
     assert f"pip install '.[{extra}]'" in succeeded(launch(SCRIPT, extra, library))

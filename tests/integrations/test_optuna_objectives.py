@@ -244,10 +244,21 @@ def test_optunas_leniencies_hold():
         (lambda trial: trial.study.stop(), "trial.study.stop"),
         (lambda trial: trial.storage, "trial.storage"),
         (lambda trial: trial.relative_params, "trial.relative_params"),
-        (lambda trial: trial.constraints, "trial.constraints"),
-        (lambda trial: trial.set_constraint("size", 1), "trial.set_constraint"),
     ],
 )
 def test_what_is_not_supported_is_named(call, name):
     with pytest.raises(ft.RunFailedError, match=f"Optuna's {name} is not supported"):
         run(memory_study(), wrap(call), trials=1)
+
+
+def test_an_objective_with_constraints_runs_unchanged():
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        trial.set_constraint("floor", 0.5 - x)
+        assert trial.constraints == {"floor": 0.5 - x}
+        return x
+
+    study = memory_study()
+    run(study, wrap(objective), trials=10)
+    values = [trial.value for trial in study.trials]
+    assert study.best.value == min(value for value in values if value >= 0.5) > min(values)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -204,3 +206,15 @@ def test_mistakes_are_named():
         learn(memory_study().ask(), ppo(1e-3), every=8)
     with pytest.raises(ValueError, match="Build a new one"):
         learn(memory_study(horizon=64).ask(), ppo(1e-3).learn(32), every=8)
+
+
+def test_each_trial_has_its_own_tensorboard_run_and_lost_statistics_are_warned_of():
+    def objective(trial):
+        env = VecNormalize(make_vec_env("CartPole-v1"))
+        model = PPO("MlpPolicy", env, n_steps=64, n_epochs=1, tensorboard_log="tb")
+        learn(trial, model, every=64, score=lambda _: 0)
+
+    run(study := memory_study(horizon=64), objective, trials=2)
+    assert sorted(path.name for path in Path("tb").iterdir()) == ["PPO_trial_0_0", "PPO_trial_1_0"]
+    with pytest.warns(ft.ForktuneWarning, match="no VecNormalize"):
+        restore(PPO("MlpPolicy", "CartPole-v1"), study.load_state())

@@ -91,3 +91,8 @@ def test_instances_are_counted_as_they_come():
 
     watch(memory_study(unit="instance"), objective, trials=1)
     assert curve(0) == {1: 7, 2: 0, 3: 3}
+
+
+def test_a_url_is_refused():
+    with pytest.raises(ft.InvalidArgumentError, match="not a s3:// URL"):
+        TensorBoardListener(ft.Study("s", storage=":memory:"), "s3://bucket/runs")

@@ -1,16 +1,19 @@
 """Reporting from inside a framework's training loop."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, TypeAlias
 
 from forktune.core import checks
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.seeds import derive_seed
-from forktune.trial import Trial
+from forktune.trial import Trial, attempt_of
 
 # The name of a metric, or one for each objective.
 Monitor: TypeAlias = str | Sequence[str]
+
+# How a resumed booster differs.
+NEW_SAMPLES = "the library cannot save its generator, so it draws other rows, columns or trees"
+NEW_PATIENCE = "early stopping starts to count again"
 
 
 class Reporter:
@@ -18,23 +21,30 @@ class Reporter:
 
     def __init__(self, trial: Trial) -> None:
         self.trial = checked_trial(trial)
-        self._unwind: Callable[[], object] | None = None
+        self.attempt = attempt_of(trial)
 
     @property
     def stopped(self) -> bool:
-        return self._unwind is not None
+        return self.attempt.stopped
 
     def report(
         self, value: Any, step: int, metrics: Mapping[str, float], make_state: Callable[[], object]
     ) -> None:
-        state = _Deferred(make_state)
-        if self.trial.report(value, step, state=state, metrics=metrics, unwind=False).stops:
-            # The same report twice is one report, and gets the same answer.
-            self._unwind = partial(self.trial.report, value, step)
+        self.trial.report(value, step, state=_Deferred(make_state), metrics=metrics, unwind=False)
 
-    def leave_if_stopped(self) -> None:
-        if self._unwind:
-            self._unwind()
+    def end(self, *, trained_since: bool = False) -> None:
+        """Leave the objective if the trial has stopped, and otherwise keep what it was scored on.
+
+        The objective may go on to change the model, as by loading other weights.
+        """
+        if not self.stopped:
+            self.attempt.settle_last_state(is_current=not trained_since)
+        elif not self.attempt.asked:
+            self.attempt.leave()
+
+    def warn_of_resume(self, difference: str) -> None:
+        message = f"A resumed trial differs from one that never stopped: {difference}."
+        self.attempt.link.warn(message, message)
 
 
 class _Deferred:

@@ -1,11 +1,19 @@
 """LightGBM, with a boosting round as the step."""
 
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.extras import needs_extra
 from forktune.integrations._reporting import (
+    NEW_PATIENCE,
+    NEW_SAMPLES,
     Monitor,
+    Reporter,
     checked_trial,
     monitored,
     resumed_seed,
@@ -35,6 +43,13 @@ _ROUNDS = (
 _SEED = ("seed", "random_seed", "random_state")
 # The seeds of what is drawn anew each round. That of the binning must stay as it was.
 _ROUND_SEEDS = ("bagging_seed", "feature_fraction_seed", "extra_seed", "drop_seed")
+_SAMPLED = (
+    *("bagging_fraction", "subsample", "sub_row", "bagging", "pos_bagging_fraction"),
+    *("neg_bagging_fraction", "feature_fraction", "colsample_bytree", "sub_feature"),
+    *("feature_fraction_bynode", "colsample_bynode"),
+)
+_BINARY_FILE = b"______LightGBM_Binary_File_Token______"
+_PRUNE_ONLY = "To prune without pausing, pass PruningCallback(trial) to lightgbm.train."
 
 
 def train(
@@ -54,29 +69,41 @@ def train(
     """
     rounds = next((params[name] for name in _ROUNDS if name in params), num_boost_round)
     rounds_left = total_steps(trial, "num_boost_round", rounds) - trial.start_step
+    if _boosting(params) in ("rf", "random_forest"):
+        raise InvalidArgumentError(f"LightGBM cannot resume a random forest. {_PRUNE_ONLY}")
+    reporter, callbacks = Reporter(trial), list(options.get("callbacks") or ())
     saved: lightgbm.Booster | None = trial.load_state()
     if saved is not None:
         if rounds_left <= 0:
             return saved
         options["init_model"] = saved
+        _warn_of_differences(reporter, params, callbacks)
+        callbacks = [
+            _Shifted(each, trial.start_step) if getattr(each, "before_iteration", False) else each
+            for each in callbacks
+        ]
     own_set = _rebuilt(train_set)
     options["valid_sets"] = [
         own_set if each is train_set else _rebuilt(each) for each in options.get("valid_sets") or ()
     ]
-    options["callbacks"] = [_SavingCallback(trial, monitor), *(options.get("callbacks") or ())]
+    options["callbacks"] = [_SavingCallback(trial, monitor), *callbacks]
     params = {name: value for name, value in params.items() if name not in _ROUNDS}
-    return lightgbm.train(_seeded(params, trial), own_set, rounds_left, **options)
+    booster = lightgbm.train(_seeded(params, trial), own_set, rounds_left, **options)
+    reporter.end()
+    return booster
 
 
 class PruningCallback:
     """Reports each round of `lightgbm.cv` or a scikit-learn estimator, and saves nothing."""
 
-    # After the callbacks that log, and before early stopping, which ends training by raising.
     order = 25
 
     def __init__(self, trial: Trial, monitor: Monitor | None = None) -> None:
         self._trial = checked_trial(trial)
         self._monitor = monitor
+        # After the callbacks that log, and before early stopping, which ends training by raising.
+        # LightGBM looks for it on the instance.
+        self.order = type(self).order
 
     def __call__(self, env: lightgbm.callback.CallbackEnv) -> None:
         results: list[Any] = env.evaluation_result_list or []
@@ -95,6 +122,46 @@ class _SavingCallback(PruningCallback):
         return model
 
 
+class _Shifted:
+    """Has a schedule count rounds from the first of the lineage."""
+
+    before_iteration = True
+
+    def __init__(self, inner: Any, start: int) -> None:
+        self._inner, self._start, self.order = inner, start, getattr(inner, "order", 0)
+
+    def __call__(self, env: lightgbm.callback.CallbackEnv) -> None:
+        self._inner(replace(env, begin_iteration=env.begin_iteration - self._start))
+
+
+class _OffsetDataset(lightgbm.Dataset):
+    """Adds a saved model's scores to its `init_score`, which LightGBM would overwrite."""
+
+    offset: Any = None
+
+    def _set_init_score_by_predictor(self, predictor: Any, *arguments: Any, **options: Any) -> Any:
+        super()._set_init_score_by_predictor(predictor, *arguments, **options)
+        if self.offset is not None and predictor is not None:
+            scores = np.asarray(self.get_init_score())
+            self.set_init_score(scores + np.reshape(self.offset, scores.shape, order="F"))
+        return self
+
+
+def _boosting(params: dict[str, Any]) -> str:
+    names = (name for name in ("boosting", "boosting_type", "boost") if name in params)
+    return str(params.get(next(names, ""), "gbdt"))
+
+
+def _warn_of_differences(reporter: Reporter, params: dict[str, Any], callbacks: list[Any]) -> None:
+    is_goss = "goss" in (_boosting(params), params.get("data_sample_strategy"))
+    is_random = is_goss or _boosting(params) == "dart" or params.get("extra_trees")
+    if is_random or any(float(params.get(name, 1)) < 1 for name in _SAMPLED):
+        reporter.warn_of_resume(NEW_SAMPLES)
+    is_patient = any(params[name] for name in params if name.startswith("early_stopping"))
+    if is_patient or any(hasattr(each, "stopping_rounds") for each in callbacks):
+        reporter.warn_of_resume(NEW_PATIENCE)
+
+
 def _rebuilt(dataset: lightgbm.Dataset) -> lightgbm.Dataset:
     """Resuming writes the saved model's scores into a dataset, where later trials would meet them.
 
@@ -105,9 +172,18 @@ def _rebuilt(dataset: lightgbm.Dataset) -> lightgbm.Dataset:
             "Resuming needs a Dataset's raw data, and this one has none. Make it from the rows "
             "themselves, and if anything else uses it first, with free_raw_data=False."
         )
+    if isinstance(dataset.data, str | Path):
+        with suppress(OSError), Path(dataset.data).open("rb") as file:
+            if file.read(len(_BINARY_FILE)) == _BINARY_FILE:
+                raise InvalidArgumentError(
+                    f"Resuming needs a Dataset's raw data, and {dataset.data} holds only bins. "
+                    f"Make it from the rows themselves. {_PRUNE_ONLY}"
+                )
     fields = ("label", "weight", "group", "init_score", "feature_name", "categorical_feature")
     given = {name: getattr(dataset, name) for name in (*fields, "position", "params")}
-    return lightgbm.Dataset(dataset.data, **given)
+    rebuilt = _OffsetDataset(dataset.data, **given)
+    rebuilt.offset = None if dataset.init_score is None else np.asarray(dataset.init_score)
+    return rebuilt
 
 
 def _seeded(params: dict[str, Any], trial: Trial) -> dict[str, Any]:

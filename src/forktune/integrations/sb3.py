@@ -1,5 +1,6 @@
 """Stable-Baselines3, with an environment step as the step."""
 
+import warnings
 from collections.abc import Callable
 from statistics import fmean
 from typing import Any, TypeVar
@@ -8,7 +9,7 @@ import numpy as np
 
 from forktune.core import checks
 from forktune.core.decisions import ShrinkPerturb
-from forktune.core.errors import InvalidArgumentError
+from forktune.core.errors import ForktuneWarning, InvalidArgumentError
 from forktune.core.extras import needs_extra
 from forktune.integrations._reporting import Reporter, resumed_seed, total_steps
 from forktune.trial import Trial
@@ -66,10 +67,16 @@ def learn(
         )
     if (state := trial.load_state()) is not None:
         _resume(trial, model, state)
+        reporter.warn_of_resume("environments cannot be saved, so it starts new episodes")
+    # Or all would share a folder, since none resets its count of steps.
+    name = options.get("tb_log_name", type(model).__name__)
+    options["tb_log_name"] = f"{name}_trial_{trial.number}" + f"_{trial.replicate}" * bool(
+        trial.replicate
+    )
     if model.num_timesteps < total:
         callbacks = [*_listed(options.pop("callback", None)), reporting]
         model.learn(total - model.num_timesteps, callbacks, reset_num_timesteps=False, **options)
-    reporter.leave_if_stopped()
+    reporter.end()
     return model
 
 
@@ -86,6 +93,12 @@ def restore(model: Model, state: dict[str, Any]) -> Model:
     vars(model).update(state["progress"])
     if (normalizer := model.get_vec_normalize_env()) is not None:
         vars(normalizer).update(state["statistics"])
+    elif "obs_rms" in state["statistics"]:
+        message = (
+            "This policy was trained on normalized observations, and the model's environment has "
+            "no VecNormalize to take their statistics. Wrap it in one, as in training."
+        )
+        warnings.warn(message, ForktuneWarning, stacklevel=2)
     return model
 
 
@@ -161,7 +174,7 @@ def _resume(trial: Trial, model: BaseAlgorithm, state: dict[str, Any]) -> None:
 
 def _learnt_variables(model: BaseAlgorithm) -> dict[str, torch.Tensor]:
     """Return the trained tensors outside the policy, such as SAC's entropy coefficient."""
-    _, names = model._get_torch_save_params()
+    _, names = model._get_torch_save_params()  # noqa: SLF001
     named = {name: recursive_getattr(model, name) for name in names}
     return {name: value for name, value in named.items() if getattr(value, "requires_grad", False)}
 

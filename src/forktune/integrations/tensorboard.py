@@ -5,14 +5,15 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from forktune.core import checks
 from forktune.core.extras import needs_extra
 from forktune.core.results import FrozenTrial
 from forktune.core.settings import INSTANCE
+from forktune.integrations._tracking import numbered
 from forktune.runs.listeners import Event
+from forktune.storage import absolute_path
 from forktune.study import Study
 
 with needs_extra("tensorboard", "The TensorBoard listener"):
@@ -34,7 +35,7 @@ class TensorBoardListener:
         if not isinstance(study, Study):
             raise checks.refuse("study", "a forktune.Study", study)
         self._study = study
-        self._logdir = Path(logdir).expanduser().absolute()
+        self._logdir = absolute_path("logdir", logdir)
         self._logdir.mkdir(parents=True, exist_ok=True)
         self._ordered = study.unit != INSTANCE
         # For each trial met so far, the kind of event that adds a point to its curve.
@@ -98,7 +99,7 @@ def _scalars(
 ) -> dict[str, float]:
     numeric = {name: value for name, value in params.items() if type(value) in (int, float)}
     return {
-        **_numbered("value", values or ()),
+        **numbered("value", values or ()),
         **{f"metrics/{name}": value for name, value in metrics.items()},
         **{f"params/{name}": value for name, value in numeric.items()},
     }
@@ -106,15 +107,9 @@ def _scalars(
 
 def _closing(event: Event) -> Iterator[Any]:
     """Return the score and the parameters, for the HParams table."""
-    yield _point(event.step, _numbered("score", event.values or ()))
+    yield _point(event.step, numbered("score", event.values or ()))
     shown = {name: "None" if value is None else value for name, value in event.params.items()}
     yield _record(step=event.step, summary=hparams_pb(shown, trial_id=f"trial-{event.trial:04d}"))
-
-
-def _numbered(tag: str, values: Sequence[float]) -> dict[str, float]:
-    if len(values) == 1:
-        return {tag: values[0]}
-    return {f"{tag}/{index}": value for index, value in enumerate(values)}
 
 
 def _point(step: int, scalars: Mapping[str, float]) -> Any:

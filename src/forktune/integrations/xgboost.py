@@ -4,7 +4,10 @@ from typing import Any
 
 from forktune.core.extras import needs_extra
 from forktune.integrations._reporting import (
+    NEW_PATIENCE,
+    NEW_SAMPLES,
     Monitor,
+    Reporter,
     checked_trial,
     monitored,
     resumed_seed,
@@ -16,6 +19,9 @@ with needs_extra("xgboost", "The XGBoost integration"):
     import xgboost
 
 __all__ = ["PruningCallback", "train"]
+
+_COUNT_SAVED_ROUNDS = (xgboost.callback.EarlyStopping, xgboost.callback.TrainingCheckPoint)
+_SAMPLED = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
 
 def train(
@@ -40,12 +46,20 @@ def train(
             return saved
         # The trees alone. A whole booster would bring the donor's training parameters.
         options["xgb_model"] = saved.save_raw("ubj")
-    reporting = _SavingCallback(trial, monitor)
-    options["callbacks"] = [reporting, *(options.get("callbacks") or ())]
+    callbacks, reporter = list(options.get("callbacks") or ()), Reporter(trial)
+    if saved is not None:
+        _warn_of_differences(reporter, params, options)
+        callbacks = [
+            each if isinstance(each, _COUNT_SAVED_ROUNDS) else _Shifted(each, trial.start_step)
+            for each in callbacks
+        ]
+    options["callbacks"] = [_SavingCallback(trial, monitor), *callbacks]
     params = dict(params)
     seed = params.pop("random_state", params.get("seed", trial.seed))
     params["seed"] = seed if saved is None else resumed_seed(trial, seed)
-    return xgboost.train(params, dtrain, rounds_left, **options)
+    booster = xgboost.train(params, dtrain, rounds_left, **options)
+    reporter.end()
+    return booster
 
 
 class PruningCallback(xgboost.callback.TrainingCallback):
@@ -76,3 +90,34 @@ class PruningCallback(xgboost.callback.TrainingCallback):
 class _SavingCallback(PruningCallback):
     def _state(self, model: Any) -> Any:
         return model
+
+
+class _Shifted(xgboost.callback.TrainingCallback):
+    """Has a callback count rounds from the first of the lineage, so that a schedule goes on."""
+
+    def __init__(self, inner: xgboost.callback.TrainingCallback, start: int) -> None:
+        self._inner, self._start = inner, start
+
+    def before_training(self, model: Any) -> Any:
+        model = self._inner.before_training(model)
+        if isinstance(self._inner, xgboost.callback.LearningRateScheduler):
+            self._inner.after_iteration(model, self._start - 1, {})  # It sets the next round's.
+        return model
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        return self._inner.before_iteration(model, self._start + epoch, evals_log)
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        return self._inner.after_iteration(model, self._start + epoch, evals_log)
+
+    def after_training(self, model: Any) -> Any:
+        return self._inner.after_training(model)
+
+
+def _warn_of_differences(reporter: Reporter, params: Any, options: dict[str, Any]) -> None:
+    params, callbacks = dict(params), options.get("callbacks") or ()
+    if any(float(params.get(name, 1)) < 1 for name in _SAMPLED) or params.get("rate_drop"):
+        reporter.warn_of_resume(NEW_SAMPLES)
+    stops_early = any(isinstance(each, xgboost.callback.EarlyStopping) for each in callbacks)
+    if stops_early or options.get("early_stopping_rounds"):
+        reporter.warn_of_resume(NEW_PATIENCE)

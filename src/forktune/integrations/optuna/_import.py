@@ -93,6 +93,8 @@ def _history(source: str, trial: FrozenTrial, offset: int) -> Iterator[events.Ev
     reports = list(_reports(trial, offset))
     if reports or trial.state is not OptunaState.WAITING:
         yield events.Started(number, token)
+        for name, value in getattr(trial, "constraints", {}).items():  # New in Optuna 5
+            yield events.ConstraintSet(number, name, float(value))
         yield from reports
         yield _ending(trial, reports)
 

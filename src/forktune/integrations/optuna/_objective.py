@@ -24,7 +24,6 @@ from forktune.integrations.optuna._translation import (
 from forktune.trial import Trial
 
 _INSTEAD = {
-    "trial.set_constraint": "Use set_user_attr, and read it in a sampler's constraints_func.",
     "trial.study.stop": "Stop the run from a listener.",
 }
 
@@ -100,6 +99,7 @@ class OptunaTrial(optuna.Trial):
         self._params: dict[str, Any] = {}
         self._spaces: dict[str, Space] = {}
         self._attrs: dict[str, Any] = {}
+        self._constraints: dict[str, float] = {}
         self._steps: set[int] = set()
         self._decision: AnyDecision = CONTINUE
 
@@ -190,8 +190,17 @@ class OptunaTrial(optuna.Trial):
         self.native.set_attr(key, attribute(key, value))
         self._attrs[key] = value
 
-    def set_constraint(self, key: str, value: float) -> NoReturn:
-        _refuse("trial.set_constraint")
+    @property
+    def constraints(self) -> dict[str, float]:
+        return dict(self._constraints)
+
+    def set_constraint(self, key: str, value: float) -> None:
+        if key in self._constraints:
+            message = "A constraint was set twice. As in Optuna, only its first value counts."
+            warnings.warn(message, ForktuneWarning, stacklevel=2)
+            return
+        self.native.set_constraint(key, value)
+        self._constraints[key] = float(value)
 
     def set_system_attr(self, key: str, value: Any) -> NoReturn:
         _refuse("trial.set_system_attr")

@@ -120,7 +120,10 @@ class _OptunaCopy(optuna.Study):
         record.user_attrs = dict(trial.attrs)
         record.intermediate_values = trial.reports if len(study.directions) == 1 else {}
         record.state, record.values = optuna.trial.TrialState.RUNNING, None
-        if STATES[trial.state].is_finished():
+        record.system_attrs |= {f"constraints:{k}": v for k, v in trial.constraints.items()}
+        if trial.discarded:
+            self.tell(optuna_trial, None, optuna.trial.TrialState.FAIL)
+        elif STATES[trial.state].is_finished():
             values = trial.final_values if trial.state is TrialState.COMPLETE else None
             self.tell(optuna_trial, values, STATES[trial.state])
 
@@ -145,5 +148,5 @@ def _generators(borrowed: samplers.BaseSampler) -> Iterator[LazyRandomState]:
 
 def _own_seed(generator: LazyRandomState) -> int:
     """Return a number that stands for the sampler's `seed=`, or 0 if it was given none."""
-    unseeded = generator._rng is None
+    unseeded = generator._rng is None  # noqa: SLF001 - Optuna has no public way to ask.
     return 0 if unseeded else int(copy.deepcopy(generator.rng).randint(2**31))
