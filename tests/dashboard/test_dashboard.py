@@ -1,16 +1,10 @@
 """The dashboard, as a process of its own on the loopback interface."""
 
-import http.client
-import signal
 import socket
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
-from urllib.parse import urlsplit
 
-import psutil
 import pytest
 from playwright.sync_api import expect
 
@@ -20,41 +14,6 @@ import page_studies as studies
 from browsing import Tab, highlighted, points
 from services import PASSWORD
 from support import command, snapshot
-
-
-class Dashboard:
-    def __init__(self, source, *options):
-        arguments = [sys.executable, "-m", "forktune", "dashboard", source, *options]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        self.process = psutil.Popen(arguments, **pipes)
-        self.url = self.process.stdout.readline().strip()
-        self.port = urlsplit(self.url).port
-
-    def request(self, path="/", method="GET", host=None):
-        with closing(http.client.HTTPConnection(urlsplit(self.url).hostname, self.port)) as link:
-            link.request(method, path, headers={} if host is None else {"Host": host})
-            response = link.getresponse()
-            return response.status, response.read()
-
-    def stop(self):
-        self.process.send_signal(signal.SIGINT)
-        return self.process.communicate()[1]
-
-
-@pytest.fixture
-def dashboard():
-    started = []
-
-    def start(*options, source="study.db"):
-        started.append(Dashboard(source, "--port", "0", *options))
-        assert started[-1].url, started[-1].process.communicate()[1]
-        return started[-1]
-
-    yield start
-    for each in started:
-        with each.process:
-            if each.process.poll() is None:
-                each.process.kill()
 
 
 def test_a_live_run_appears_and_the_reader_keeps_their_place(browser, dashboard):

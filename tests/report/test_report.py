@@ -9,7 +9,6 @@ import pytest
 from playwright.sync_api import expect
 
 import forktune as ft
-from forktune import plots
 
 import page_studies as studies
 from browsing import Tab, highlighted, points
@@ -54,21 +53,6 @@ def opened(browser, stored, tabs):
         if tab.page.locator("#story.selected").count():
             tab.page.get_by_role("button", name="Clear").click()
         assert (tab.errors, tab.requests) == ([], [tab.url])
-
-
-@pytest.fixture
-def report_of(browser):
-    made = []
-
-    def get(study, **options):
-        plots.write_report(study, "report.html")
-        made.append(Tab(browser, Path("report.html").resolve().as_uri(), **options))
-        return made[-1].settle()
-
-    yield get
-    for tab in made:
-        tab.page.close()
-        assert tab.errors == []
 
 
 def of_kind(traces, suffix):
@@ -117,8 +101,9 @@ def test_steps_saved_are_those_that_pruned_trials_left(opened):
 
 def test_failures_are_grouped_by_cause_whatever_their_numbers(opened):
     _, tab = opened("all_failed")
-    assert tab.texts(".failures .size") == ["▼5", "▼2"]
+    assert tab.texts(".failures .size") == ["5", "2"]
     assert tab.texts(".failures .what")[1] == "KeyError: 'label'"
+    tab.page.locator(".failures summary").nth(1).click()
     tab.page.locator(".failures").get_by_label("trial 5").click()
     assert "in all_failed" in tab.text("#story pre")
 
@@ -226,10 +211,12 @@ def test_slices_parallel_coordinates_and_importance_hold_the_trials(opened):
 def test_a_drag_along_a_parallel_axis_keeps_the_trials_that_pass_there(opened):
     _, tab = opened("asha")
     every = points(*tab.traces("parallel").values())
-    tab.drag("parallel", (2.9, 1.05), (3.1, 0.8))
+    tab.drag("parallel", (3, 1.05), (3, 0.8))
     tab.page.get_by_role("button", name="Reset view").wait_for()
     kept = points(*tab.traces("parallel").values())
     assert kept == {number: line for number, line in every.items() if line[3] == (3, 1)} != {}
+    assert set(tab.listed()) <= set(kept)
+    assert f"of {len(kept)} that match" in tab.text("#matches")
     tab.page.get_by_role("button", name="Reset view").click()
     assert points(*tab.traces("parallel").values()) == every != kept
 
@@ -296,7 +283,13 @@ def test_the_table_sorts_filters_and_selects_from_the_keyboard(opened):
     assert tab.listed() == rising[::-1][:25]
     assert tab.text("[aria-sort=descending]") == "dropout"
 
-    for key in ["Tab"] * 4 + ["ArrowDown", "PageDown", "Enter"]:
+    headings = tab.texts("#trials th")
+    for key in ["Tab"] * headings[::-1].index("dropout") + [
+        "Tab",
+        "ArrowDown",
+        "PageDown",
+        "Enter",
+    ]:
         keys.press(key)
     assert tab.listed() == rising[::-1][25:50]
     assert tab.text("#story.selected h2") == f"Trial {rising[::-1][26]}"
@@ -314,7 +307,7 @@ def test_the_table_sorts_filters_and_selects_from_the_keyboard(opened):
     sgd = where(lambda trial: trial.params["lr"] < 1e-3 and trial.params["optimizer"] == "sgd")
     assert found("LR < 1e-3 optimizer=sgd") == sgd
     assert found("memoryerror") == where(lambda trial: trial.state == "failed") != []
-    assert (found("lr<0,001"), tab.text("#matches")) == ([], "0,001 is not a number.")
+    assert (found("lr<0,001"), tab.text("#fault")) == ([], "0,001 is not a number.")
     page.locator("#state").select_option("complete")
     assert found("") == where(lambda trial: trial.state == "complete")
     page.locator("#state").select_option("")
@@ -326,7 +319,7 @@ def test_markup_shows_as_text(opened):
     assert tab.page.title() == f"{MARKUP} · forktune"
     assert f"ValueError: {MARKUP}" in tab.text("#story pre")
     assert str({MARKUP: [MARKUP]}) in tab.texts("#story td")
-    assert tab.texts("#trials th").count(MARKUP) == 3
+    assert tab.texts("#trials th").count(MARKUP) == 4  # A unit, parameter, metric and attribute
     assert tab.texts("#curves .xtitle") == [MARKUP]
     assert tab.texts("#slices .xtitle")[0] == MARKUP
     x, y = points(tab.traces("curves")["complete-lines"]).popitem()[1][-2]

@@ -3,8 +3,6 @@
 import ipaddress
 import re
 import sys
-import threading
-import time
 from collections.abc import Collection
 
 from starlette.applications import Starlette
@@ -17,8 +15,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from forktune.core.errors import ForktuneError
 from forktune.core.wording import printable
-from forktune.driver.driver import Driver
-from forktune.report.page import Report, Snapshot, version_of
+from forktune.dashboard.shelf import NoSuchStudy, Shelf
+from forktune.report.page import Page
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -29,52 +27,35 @@ _HEADERS = {
 _HOST = re.compile(r"(?:\[(?P<six>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::\d+)?")
 
 
-def application(driver: Driver, names: Collection[str], *, public: bool) -> Starlette:
+def application(shelf: Shelf, names: Collection[str], *, public: bool) -> Starlette:
     """Build the app. It answers to `names` and loopback addresses, or to any if `public`."""
-    cache = _SnapshotCache(driver)
+    html, errors = Page().html, set[str]()
 
-    def page(_: Request) -> Response:
-        return HTMLResponse(cache.report.html(cache.latest(), live=True), headers=_HEADERS)
+    def page(request: Request) -> Response:
+        latest = shelf.latest(request.query_params.getlist("study"))
+        return HTMLResponse(html(latest.snapshot, latest.gzipped, live=True), headers=_HEADERS)
 
     def data(request: Request) -> Response:
-        snapshot = cache.latest()
-        if request.query_params.get("have") == snapshot.version:
+        latest = shelf.latest(request.query_params.getlist("study"))
+        if request.query_params.get("have") == latest.version:
             return Response(status_code=204, headers=_HEADERS)
-        return Response(snapshot.gzipped, media_type="application/gzip", headers=_HEADERS)
+        return Response(latest.gzipped, media_type="application/gzip", headers=_HEADERS)
+
+    def unreadable(_: Request, error: Exception) -> Response:
+        # The message names the storage, so it is for the terminal alone.
+        if (message := printable(str(error))) not in errors:
+            errors.add(message)
+            print(f"Error: {message}", file=sys.stderr, flush=True)
+        return PlainTextResponse("The study cannot be read. The terminal says why.", 503, _HEADERS)
+
+    def missing(*_: object) -> Response:
+        return PlainTextResponse("The database has no study of that name.", 404, _HEADERS)
 
     return Starlette(
         routes=[Route("/", page), Route("/data", data)],
         middleware=[Middleware(_HostCheck, names=names, public=public)],
-        exception_handlers={ForktuneError: cache.unreadable},
+        exception_handlers={ForktuneError: unreadable, NoSuchStudy: missing},
     )
-
-
-class _SnapshotCache:
-    """Shares one snapshot among all browsers, and spends at most half of the time on refreshing."""
-
-    def __init__(self, driver: Driver) -> None:
-        self.report = Report(driver)
-        self._driver = driver
-        self._lock = threading.Lock()
-        self._snapshot = self.report.snapshot()
-        self._next_refresh_at = 0.0
-        self._last_error = ""
-
-    def latest(self) -> Snapshot:
-        with self._lock:
-            if (began := time.monotonic()) >= self._next_refresh_at:
-                with self._driver.reading() as view:
-                    if version_of(view) != self._snapshot.version:
-                        self._snapshot = self.report.snapshot()
-                self._next_refresh_at = 2 * time.monotonic() - began
-            return self._snapshot
-
-    def unreadable(self, _: Request, error: Exception) -> Response:
-        # The message names the storage, so it is for the terminal alone.
-        if self._last_error != (message := printable(str(error))):
-            self._last_error = message
-            print(f"Error: {message}", file=sys.stderr, flush=True)
-        return PlainTextResponse("The study cannot be read. The terminal says why.", 503, _HEADERS)
 
 
 class _HostCheck:

@@ -6,11 +6,12 @@ import re
 import socket
 import warnings
 from collections.abc import Callable, Collection
+from contextlib import closing
 
 from forktune.core import checks
 from forktune.core.errors import ForktuneWarning, InvalidArgumentError
 from forktune.core.extras import needs_extra
-from forktune.driver.driver import Driver
+from forktune.dashboard.shelf import Shelf
 
 with needs_extra("plots", "The dashboard"):
     import uvicorn
@@ -21,7 +22,7 @@ DEFAULT_PORT = 8321
 
 
 def serve(
-    driver: Driver,
+    shelf: Shelf,
     host: str,
     port: int | None,
     allowed: Collection[str],
@@ -31,7 +32,7 @@ def serve(
     for name in allowed:
         if not re.fullmatch(r"[\w.-]+", name):
             raise checks.refuse("--allow-host", "a host's name, with no scheme or port", name)
-    with _listen(host, port) as listener:
+    with closing(shelf), _listen(host, port) as listener:
         bound, port, *_ = listener.getsockname()
         address = ipaddress.ip_address(bound)
         names = {"localhost", host, *allowed}
@@ -39,7 +40,7 @@ def serve(
             names.add(socket.gethostname())
             message = "The dashboard has no password: whoever can reach it can read the study."
             warnings.warn(message, ForktuneWarning, stacklevel=1)
-        app = application(driver, names, public=public)
+        app = application(shelf, names, public=public)
         shown = "localhost" if address.is_unspecified else f"[{host}]" if ":" in host else host
         announce(f"http://{shown}:{port}/")
         config = uvicorn.Config(

@@ -7,13 +7,13 @@ from typing import TypeVar
 
 from forktune.analysis import facts
 from forktune.analysis.chronicle import Chronicle
-from forktune.core import results
-from forktune.core.ranking import rank_key
+from forktune.core import results, standings
 from forktune.core.records import TrialView
 from forktune.core.scheduler import Scheduler
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.driver.driver import Driver
+from forktune.report.failures import Failure, failures
 
 T = TypeVar("T")
 
@@ -36,12 +36,15 @@ class ReportContext:
         view: StudyView,
         focus: TrialView | None = None,
         chronicle: Chronicle | None = None,
+        interrupted: frozenset[int] = frozenset(),
     ) -> None:
         self.view = view
+        # The trials that the log has as running, though their run has died.
+        self.interrupted = interrupted
         self.several = len(view.directions) > 1
         self._driver = driver
         self._focus = focus
-        self._chronicle = chronicle or Chronicle(view.settings)
+        self._chronicle = chronicle or Chronicle(view.settings, left_out_of_records(view))
 
     @cached_property
     def chronicle(self) -> Chronicle:
@@ -59,7 +62,7 @@ class ReportContext:
             return [self._focus]
         if self.several:
             return [self.view.trials[number] for number in self.view.leaders]
-        return [best] if (best := results.best(self.view)) else []
+        return [best] if (best := standings.best(self.view)) else []
 
     @property
     def leaders_name(self) -> str:
@@ -88,22 +91,27 @@ class ReportContext:
 
     @cached_property
     def scores(self) -> dict[int, tuple[float, ...]]:
-        scores = ((trial.number, self.view.score(trial)) for trial in self.view.trials)
+        """By trial. Discarded ones have none here, so that no plot draws them."""
+        scores = ((t.number, self.view.score(t)) for t in self.view.trials if not t.discarded)
         return {number: score for number, score in scores if score}
 
     def ranked(self, objective_index: int = 0) -> list[TrialView]:
         """Return the trials that have a score, best first."""
-        direction = self.view.directions[objective_index]
+        ordered = standings.ordered(self.view, objective_index)
+        placed = {trial.number for trial in ordered}
+        return [*ordered, *(self.view.trials[n] for n in self.scores if n not in placed)]
 
-        def key(trial: TrialView) -> tuple[object, ...]:
-            behind = -math.inf if trial.state is TrialState.COMPLETE else -self.reached(trial)
-            is_nan, loss = rank_key(self.scores[trial.number][objective_index], direction)
-            return (is_nan, behind, loss)
-
-        return sorted((self.view.trials[number] for number in self.scores), key=key)
+    def state_of(self, trial: TrialView) -> str:
+        if trial.discarded:
+            return "discarded"
+        return "interrupted" if trial.number in self.interrupted else trial.state.value
 
     def reached(self, trial: TrialView) -> int:
-        return facts.reached(self.view, trial)
+        return standings.reached(self.view, trial)
+
+    @cached_property
+    def failures(self) -> list[Failure]:
+        return failures(self.view)
 
     @cached_property
     def furthest(self) -> int:
@@ -158,6 +166,10 @@ class ReportContext:
             if len(steps) > _MOST_MARKS or (len(steps) > 3 and step - steps[-3] <= 2):
                 return []
         return steps[1:]
+
+
+def left_out_of_records(view: StudyView) -> frozenset[int]:
+    return frozenset(trial.number for trial in view.trials if not (trial.counts and trial.feasible))
 
 
 def evenly_spaced(items: Sequence[T], most: int) -> list[T]:

@@ -64,7 +64,7 @@ class Layer:
         self._texts: list[str] = []
 
     def add(
-        self, trial: int, xs: Sequence[float], ys: Sequence[float | None], hover: str = ""
+        self, trial: int | None, xs: Sequence[float], ys: Sequence[float | None], hover: str = ""
     ) -> None:
         gap = [None] * self._breaks
         self._x += [*xs, *gap]

@@ -1,33 +1,32 @@
 """The summary in HTML: the top of the page, and all that a notebook shows. It needs no extra."""
 
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 
-from forktune.analysis.facts import names_in, replicate_scores
+from forktune.analysis.advice import advise
+from forktune.analysis.facts import names_in
 from forktune.core import results
 from forktune.core.records import TrialView
+from forktune.core.results import replicate_scores
 from forktune.core.states import TrialState
-from forktune.core.wording import count, show, show_values
-from forktune.driver.driver import Driver
+from forktune.core.wording import count, show, show_trials, show_values
 from forktune.report import trial_endings
 from forktune.report.context import ReportContext, evenly_spaced
 from forktune.report.drawing import STATE_STYLES
+from forktune.report.failures import Failure, in_common, redacted
 from forktune.report.markup import Content, Html, asset, tag
+from forktune.ui.closing import gain_over_baseline
 from forktune.ui.text import plural, short
 
 _MOST_CAUSES = 8
-_MOST_TRIALS_NAMED = 4
+_MOST_TRIALS_NAMED, _MOST_FAILURES_NAMED = 4, 40
 _MOST_FRONT_ROWS = 50
 _MOST_COLUMNS = 24
 _LONGEST_TEXT = 240
 
 
-def study_html(driver: Driver) -> str:
-    """Return the summary with its heading and styles, as a notebook shows it."""
-    with driver.reading() as view:
-        return notebook_html(ReportContext(driver, view))
-
-
 def notebook_html(context: ReportContext) -> str:
+    """Return the summary with its heading and styles, as a notebook shows it."""
     return tag(
         "div.forktune",
         tag("style", Html(asset("summary.css"))),
@@ -55,32 +54,55 @@ class Summary:
 
     def html(self) -> Html:
         tiles = tag("div.tiles", self._best_tile(), self._trials_tile(), self._cost_tiles())
-        return tag("div.summary", tiles, tag("div.blocks", self._answer(), self._endings()))
+        blocks = tag("div.blocks", self._answer(), self._endings(), self._failures())
+        return tag("div.summary", self._alarm(), tiles, self._advice(), blocks)
+
+    def _alarm(self) -> Html | None:
+        if not (lost := sorted(self._context.interrupted)):
+            return None
+        text = f"The run of {show_trials(lost)} died or fell silent. Run the study again to go on."
+        return _block("alarm", "Interrupted", tag("p", text))
+
+    def _advice(self) -> Html | None:
+        findings = [
+            tag("p", each.evidence, " ", tag("span.remedy", each.advice))
+            for each in advise(self._view)
+        ]
+        return _block("advice", "Advice", findings) if findings else None
 
     def _best_tile(self) -> Html:
         context = self._context
         if not context.leaders:
             why = "no trial is complete" if context.several else "no trial has a value"
+            why = "no trial is feasible" if self._view.has_constraints else why
             return _tile("none", "Pareto front" if context.several else "Best value", "none", why)
         if context.several:
             of = f"of {len(self._view.by_state[TrialState.COMPLETE]):,} complete"
             return _tile("best", "Pareto front", count(len(context.leaders), "trial"), of)
         [best] = context.leaders
         title, where = "Best value", None
-        if best.state is not TrialState.COMPLETE:
+        if best.peak:
+            where = f", at {self._view.unit} {best.peak.step}"
+        elif best.state is not TrialState.COMPLETE:
             title = "Best so far"
             where = f", {best.state} at {self._view.unit} {context.reached(best)}"
         value = show_values(context.scores[best.number])
         return _tile("best", title, value, ["trial ", self._trial(best), where])
 
     def _trials_tile(self) -> Html:
-        by_state = self._view.by_state
-        order = sorted(by_state, key=lambda state: state is not TrialState.COMPLETE)
+        by_state, lost = self._view.by_state, len(self._context.interrupted)
+        sizes = {state: len(trials) for state, trials in by_state.items()}
+        sizes[TrialState.RUNNING] -= lost
         states = [
-            tag("span.count", _glyph(state), f"{len(by_state[state]):,} {state} ")
-            for state in order
-            if by_state[state]
+            tag("span.count", _glyph(state), f"{sizes[state]:,} {state} ")
+            for state in sorted(sizes, key=lambda state: state is not TrialState.COMPLETE)
+            if sizes[state] > 0
         ]
+        states += [tag("span.count", f"{lost:,} interrupted ")] * bool(lost)
+        if infeasible := sum(not trial.feasible for trial in self._view.trials):
+            states.append(tag("span.count", f"({infeasible:,} infeasible)"))
+        if discarded := self._view.discarded:
+            states.append(tag("span.count", f"({discarded:,} discarded, and not drawn)"))
         return _tile("trials", "Trials", f"{len(self._view.trials):,}", states or "none yet")
 
     def _cost_tiles(self) -> Iterator[Html]:
@@ -91,6 +113,13 @@ class Summary:
         if saved := trial_endings.steps_saved(self._context):
             share = f"{saved / (saved + view.steps_spent):.0%} of the full cost"
             yield _tile("saved", f"{title} saved", f"{saved:,}", share)
+        if view.has_stated_costs or view.plan.max_cost:
+            most = view.plan.max_cost
+            limit = f"of a max_cost of {most:,g}" if most else "in the reports' own unit"
+            yield _tile("cost", "Cost", f"{view.cost_spent:,.6g}", limit)
+        elif view.seconds_spent >= 1:
+            time = str(timedelta(seconds=round(view.seconds_spent)))
+            yield _tile("cost", "Training time", time, "summed over workers")
         if view.forks:
             inherited = (
                 f"inherited {count(trial_endings.steps_inherited(self._context), view.unit)}"
@@ -103,12 +132,22 @@ class Summary:
         if self._context.several:
             return self._front(leaders)
         [best] = leaders
-        line = results.training_line(self._view, best)
+        line, gain = results.training_line(self._view, best), gain_over_baseline(self._view)
         if len(line) > 1:
             title, table = "The schedule that trained the winner", self._schedule(line)
         else:
             title, table = "The winner's parameters", _parameters(best)
-        return _block("answer", title, self._descent(best), table, self._seeds(best))
+        notes = (self._unforked(line), self._seeds(best), gain and tag("p.gain", gain))
+        return _block("answer", title, self._descent(best), table, notes)
+
+    def _unforked(self, line: Sequence[TrialView]) -> Html | None:
+        """Set the winner against its first ancestor, if that trained as far with no fork."""
+        root, best, reached = line[0], line[-1], self._context.reached
+        if root is best or reached(root) < reached(best) or root.number not in self._context.scores:
+            return None
+        before, after = (show_values(self._context.scores[each.number]) for each in (root, best))
+        text = f" trained on with no fork, and scored {before} against the schedule's {after}."
+        return tag("p.unforked", "Trial ", self._trial(root), text)
 
     def _descent(self, best: TrialView) -> Html | None:
         first, *heirs = results.lineage(self._view, best)
@@ -153,18 +192,50 @@ class Summary:
         return _block("answer", f"The trials that no other beats{some}", table)
 
     def _endings(self) -> Html | None:
-        blocks = []
-        if stops := trial_endings.stops(self._context):
-            last = max(stops, key=lambda group: len(group.trials)).trials[-1]
-            reason = _clipped(last.reason or "")
-            example = tag("p.example", "For example, trial ", self._trial(last), f": {reason}")
-            blocks.append(_block("stops", "Why the others stopped", self._groups(stops), example))
-        if failures := trial_endings.failures(self._context):
-            rest = sum(len(group.trials) for group in failures[_MOST_CAUSES:])
-            more = tag("p", f"And {rest:,} of other causes.") if rest else None
-            listed = self._groups(failures[:_MOST_CAUSES])
-            blocks.append(_block("failures", "Failures, by cause", listed, more))
-        return tag("div.endings", blocks) if blocks else None
+        if not (stops := trial_endings.stops(self._context)):
+            return None
+        last = max(stops, key=lambda group: len(group.trials)).trials[-1]
+        reason = _clipped(last.reason or "")
+        example = tag(
+            "p.example", "For example, trial ", self._trial(last), f", when it stopped: {reason}"
+        )
+        block = _block("stops", "Why the others stopped", self._groups(stops), example)
+        return tag("div.endings", block)
+
+    def _failures(self) -> Html | None:
+        groups = sorted(enumerate(self._context.failures, 1), key=lambda pair: -len(pair[1].trials))
+        rest = sum(len(group.trials) for _, group in groups[_MOST_CAUSES:])
+        more = tag("p", f"And {rest:,} of other causes.") if rest else None
+        listed = [self._failure(*pair) for pair in groups[:_MOST_CAUSES]]
+        return _block("failures.wide", "Failures, by cause", listed, more) if listed else None
+
+    def _failure(self, number: int, group: Failure) -> Html:
+        shown = group.trials[:_MOST_FAILURES_NAMED]
+        named = [[", " if place else "", self._trial(trial)] for place, trial in enumerate(shown)]
+        listing = tag("button.trial", "List them in the table", data_filter=f"failure = {number}")
+        alike = [
+            tag("p.common", f"All have {each}.") for each in in_common(self._view, group.trials)
+        ]
+        lines = redacted(group.trials[0].reason or "").split("\n")
+        return tag(
+            "details",
+            tag(
+                "summary",
+                tag("span.size", f"{len(group.trials):,}"),
+                tag("span.what", _clipped(group.error)),
+                tag("span.where", _clipped(group.place)),
+            ),
+            alike,
+            tag(
+                "p.who",
+                "Trial " if len(named) == 1 else "Trials ",
+                named,
+                ", … " if len(shown) < len(group.trials) else ". ",
+                listing if self._links else None,
+            ),
+            tag("pre.scroll", ([line, Html("\n")] for line in lines), tabindex=0),
+            data_key=number,
+        )
 
     def _groups(self, groups: Sequence[trial_endings.Group]) -> Html:
         return tag("ul.groups", map(self._group, groups))

@@ -1,6 +1,5 @@
-"""Stopped and failed trials grouped by cause, and the steps that stopping them saved."""
+"""Stopped trials grouped by how and where, and the steps that stopping them saved."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -8,13 +7,8 @@ from forktune.core.records import TrialView
 from forktune.core.scheduler import PopulationReportMode
 from forktune.core.states import TrialState
 from forktune.report.context import ReportContext
-from forktune.storage.urls import hide_passwords
 
 _MOST_STEPS_NAMED = 6
-# What differs between two failures of one kind: sizes, values and addresses.
-_NUMBER = re.compile(r"0x[0-9a-f]+|(?<![\w.])-?\d[\d.,]*(e[-+]?\d+)?")
-_EXIT_STATUS = re.compile(r"(?:status|signal|code|errno) -?\d+", re.IGNORECASE)
-_LOG_FOLDER = re.compile(r"(?<=Log: )/.*/")
 
 
 @dataclass(frozen=True)
@@ -46,26 +40,6 @@ def stops(context: ReportContext) -> list[Group]:
         by_fork = trial.state is TrialState.PRUNED and trial.number in replaced
         fates["replaced by a fork" if by_fork else trial.state.value].append(trial)
     return [group for fate, trials in fates.items() for group in _by_step(context, fate, trials)]
-
-
-def failures(context: ReportContext) -> list[Group]:
-    """Group the failed trials by their reason's first line, numbers aside, commonest first."""
-    causes: dict[object, list[TrialView]] = defaultdict(list)
-    for trial in context.view.trials:
-        if trial.state is TrialState.FAILED:
-            line = _cause(trial)
-            causes[_NUMBER.sub("#", line), *_EXIT_STATUS.findall(line)].append(trial)
-    groups = (Group(_cause(each[0]), TrialState.FAILED, each) for each in causes.values())
-    return sorted(groups, key=lambda group: -len(group.trials))
-
-
-def redacted(failure: str) -> str:
-    """Remove passwords and the log's folder from a failure, since a page is passed around."""
-    return hide_passwords(_LOG_FOLDER.sub("", failure))
-
-
-def _cause(trial: TrialView) -> str:
-    return re.sub(r"^Replicate \d+: ", "", redacted((trial.reason or "").partition("\n")[0]))
 
 
 def _stopped_early(context: ReportContext) -> list[TrialView]:

@@ -6,6 +6,11 @@ class Brushes extends Map {
     this.set(Math.round((x[0] + x[1]) / 2), [Math.min(...y), Math.max(...y)]);
   }
 
+  /** The trials in these traces that pass through every stretch. */
+  passing(traces) {
+    return new Set(traces.flatMap((trace) => this.applyTo(trace).customdata));
+  }
+
   applyTo(trace) {
     if (!this.size) return trace;
     const misses = (_, i) => {
@@ -14,7 +19,8 @@ class Brushes extends Map {
     };
     const left = new Set(trace.customdata.filter(misses));
     const kept = (list) => list.filter((_, i) => !left.has(trace.customdata[i]));
-    const lists = ["x", "y", "customdata", "hovertext"].map((key) => [key, kept(trace[key])]);
+    const keys = ["x", "y", "customdata", "hovertext"].filter((key) => trace[key]);
+    const lists = keys.map((key) => [key, kept(trace[key])]);
     return { ...trace, ...Object.fromEntries(lists) };
   }
 

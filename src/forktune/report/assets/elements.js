@@ -10,7 +10,7 @@ function element(name, attributes = {}, ...children) {
     if (typeof value === "function") made.addEventListener(key, value);
     else if (value != null) made.setAttribute(key, value);
   }
-  made.append(...children.flat().filter((child) => child != null && child !== false));
+  made.append(...children.flat(Infinity).filter((child) => child != null && child !== false));
   return made;
 }
 
@@ -24,12 +24,12 @@ function trialButton(number) {
   return element("button", attributes, String(number));
 }
 
-const FOCUSABLE = "button, select, [tabindex]";
+const FOCUSABLE = "button, select, summary, [tabindex]";
 const filledFrom = new WeakMap();
 
 /**
  * Give `parent` the children that `make` returns, unless `source` is as it was last time. The
- * keyboard's focus and any scrolling stay where they were, so a live page can be read in peace.
+ * keyboard's focus, any scrolling and what is open stay where they were, so a live page can be read in peace.
  */
 function fill(parent, source, make) {
   const signature = JSON.stringify(source);
@@ -40,7 +40,11 @@ function fill(parent, source, make) {
     box.scrollLeft,
     box.scrollTop,
   ]);
-  parent.replaceChildren(...make().flat().filter(Boolean));
+  const opened = [...parent.querySelectorAll("details[open]")].map((each) => each.dataset.key);
+  parent.replaceChildren(...make().flat(Infinity).filter(Boolean));
+  for (const each of parent.querySelectorAll("details")) {
+    each.open ||= opened.includes(each.dataset.key);
+  }
   parent
     .querySelectorAll(".scroll")
     .forEach((box, place) => box.scrollTo(...(scrolled[place] ?? [0, 0])));
@@ -58,4 +62,8 @@ function shown(cell, digits) {
   const rounded = Number(cell.toPrecision(digits));
   const extreme = Math.abs(rounded) < 1e-4 || Math.abs(rounded) >= 1e7;
   return extreme ? rounded.toExponential() : String(rounded);
+}
+
+function control(text, click, attributes = {}) {
+  return element("button", { class: "control", click, ...attributes }, text);
 }

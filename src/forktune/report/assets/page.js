@@ -1,8 +1,5 @@
-// Starting the page, and on a dashboard keeping it up to date.
+// Starting the page, and showing its data.
 
-const POLL_MILLISECONDS = 300;
-const RETRY_MILLISECONDS = 2000;
-const PATIENCE_MILLISECONDS = 5000;
 const table = new Table();
 
 async function unpack(stream) {
@@ -17,17 +14,20 @@ function embeddedData() {
 }
 
 function show(data) {
+  const isAnother = state.data && state.data.uid !== data.uid;
   state.data = data;
-  if (!data.table.rows[state.selected]) state.selected = null;
+  if (isAnother) Object.assign(state, { selected: null, beside: [] });
   document.title = `${data.name} · forktune`;
   document.querySelector("h1").textContent = data.name;
   byId("setup").textContent = data.setup;
-  byId("empty").hidden = data.table.rows.length > 0;
+  byId("empty").hidden = data.table.rows.length > 0 || data.views.length > 0 || !data.uid;
   // The only markup that comes as data. markup.py has escaped the users' text in it.
   fill(byId("summary"), data.summary, () => [
     document.createRange().createContextualFragment(data.summary),
   ]);
+  showStudies();
   showViews();
+  showQuickFilters();
   table.show();
   showSelected();
 }
@@ -39,8 +39,17 @@ function select(number) {
   for (const plot of Plot.all) plot.redraw();
 }
 
+/** With Ctrl or Cmd, a click sets a trial beside the selected one. */
+function pick(number, { ctrlKey, metaKey }) {
+  if (!ctrlKey && !metaKey) return select(number);
+  if (!state.beside.length && ![null, number].includes(state.selected)) toggleBeside(state.selected);
+  toggleBeside(number);
+}
+
 function showSelected() {
   showStory();
+  showBeside();
+  writeAddress();
   for (const button of document.querySelectorAll("button.trial")) {
     button.classList.toggle("selected", Number(button.dataset.trial) === state.selected);
   }
@@ -52,32 +61,6 @@ function setDark(dark) {
   for (const plot of Plot.all) plot.redraw();
 }
 
-async function follow() {
-  for (;;) {
-    // A server that waits for its database, or a tunnel that hangs, gives no error.
-    const waiting = setTimeout(showStatus, PATIENCE_MILLISECONDS, "Waiting");
-    const news = document.hidden ? null : await fetchNews().catch(() => false);
-    clearTimeout(waiting);
-    showStatus(news === false ? "Disconnected" : "Live");
-    if (news) show(news);
-    const pause = news === false ? RETRY_MILLISECONDS : POLL_MILLISECONDS;
-    await new Promise((resume) => setTimeout(resume, pause));
-  }
-}
-
-function showStatus(text) {
-  const status = byId("live");
-  fill(status, text, () => [text]);
-  status.classList.toggle("lost", text !== "Live");
-  status.hidden = false;
-}
-
-async function fetchNews() {
-  const response = await fetch(`data?have=${state.data.version}`);
-  if (!response.ok) return false;
-  return response.status === 204 ? null : unpack(response.body);
-}
-
 async function start() {
   const prefersDark = matchMedia("(prefers-color-scheme: dark)");
   setDark(prefersDark.matches);
@@ -85,11 +68,22 @@ async function start() {
   byId("theme").addEventListener("click", () =>
     setDark(document.documentElement.dataset.theme !== "dark"),
   );
-  show(await embeddedData());
+  state.data = await embeddedData();
+  readAddress();
+  show(state.data);
+  table.reveal(state.selected);
+  addEventListener("hashchange", () => (readAddress(), select(state.selected)));
+  byId("quick").addEventListener("change", addQuickFilter);
+  byId("study").addEventListener("change", ({ target }) => openStudies([target.value]));
+  byId("versus").addEventListener("change", ({ target }) =>
+    openStudies([...state.data.shown, target.value]),
+  );
   Plot.holdWhileDragging(byId("views"));
   document.addEventListener("click", (event) => {
-    const trial = event.target.closest?.("[data-trial]");
-    if (trial) select(Number(trial.dataset.trial));
+    const { trial, filter } = event.target.closest?.("[data-trial], [data-filter]")?.dataset ?? {};
+    if (trial && hasSelectedText() && event.target.closest("td")) return;
+    if (trial) pick(Number(trial), event);
+    if (filter) table.filterBy(filter), byId("trials").scrollIntoView();
   });
   document.addEventListener("keydown", (event) => {
     if (event.key === "Escape" && event.target !== byId("filter")) select(null);

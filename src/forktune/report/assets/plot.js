@@ -53,6 +53,12 @@ class Plot {
     Plot.drawSoon();
   }
 
+  /** The trials that pass the brushes, or null if there are none. */
+  static brushedTrials() {
+    const plot = [...Plot.all].find((each) => each.brushes.size);
+    return plot ? plot.brushes.passing(plot.figure.data) : null;
+  }
+
   /** One at a time, so that the page answers in between. Those in sight go first. */
   static async drawSoon() {
     if (Plot.#drawing) return;
@@ -122,25 +128,29 @@ class Plot {
     // On a touch screen a drag must scroll the page, until a tool is chosen.
     const dragmode = this.dragmode ?? (matchMedia("(pointer: coarse)").matches ? false : tool);
     const size = { width: this.width, height: this.node.clientHeight };
+    // Left to itself, Plotly widens a straight drag to the whole plot.
+    layout.selectdirection = "d";
     return { ...layout, ...size, dragmode, template: template(colour, family) };
   }
 
   #listen() {
-    this.node.on("plotly_click", ({ points: [point] }) => {
-      if (Number.isInteger(point?.customdata)) select(point.customdata);
-    });
+    listenForPicks(this.node, pick);
     this.node.on("plotly_doubleclick", () => this.view.resetPlots());
     this.node.on("plotly_selected", (box) => {
       if (!box?.range) return;
       this.brushes.add(box.range);
       this.view.show();
+      table.filterBy(byId("filter").value);
     });
     this.node.on("plotly_relayout", (change) => {
       this.dragmode = change.dragmode ?? this.dragmode;
       for (const axis of AXES) {
         if (!Object.keys(change).some((key) => key.startsWith(axis))) continue;
         const { range, type } = this.node.layout[axis];
-        this.zoom[axis] = { range: [...range], type, autorange: false, ...freeTicks(type) };
+        // Autoscale must go on following the data.
+        const autorange = Boolean(change[`${axis}.autorange`]);
+        const span = { range: autorange ? undefined : [...range], autorange };
+        this.zoom[axis] = { ...span, type, ...freeTicks(type) };
         this.redraw();
       }
       this.view.showControls();
@@ -167,7 +177,8 @@ function template(colour, family) {
     font: { family, size: 12, color: colour("soft") },
     paper_bgcolor: colour("card"),
     plot_bgcolor: colour("card"),
-    margin: { t: 14, r: 24, b: 16, l: 12 },
+    // The toolbar has the top margin to itself.
+    margin: { t: 30, r: 24, b: 16, l: 12 },
     showlegend: false,
     hovermode: "closest",
     hoverdistance: 30,

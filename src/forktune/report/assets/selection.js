@@ -1,6 +1,6 @@
 // What the page shows, and the one trial that is selected in all of it.
 
-const state = { data: null, selected: null };
+const state = { data: null, selected: null, beside: [], wantedState: "" };
 
 /** The selected trial and its ancestors, each with the step up to which it is one. */
 function ancestry(number) {

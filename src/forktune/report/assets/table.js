@@ -22,27 +22,43 @@ class Table {
   constructor() {
     this.head = document.querySelector("#trials thead");
     this.body = document.querySelector("#trials tbody");
-    for (const id of ["filter", "state"]) byId(id).addEventListener("input", () => this.#turnTo(0));
+    byId("filter").addEventListener("input", ({ target }) => this.filterBy(target.value));
+    byId("state").addEventListener("input", ({ target }) => {
+      state.wantedState = target.value;
+      this.#turnTo(0);
+    });
     byId("previous").addEventListener("click", () => this.#turnTo(this.page - 1));
     byId("next").addEventListener("click", () => this.#turnTo(this.page + 1));
     this.body.addEventListener("keydown", (event) => this.#press(event));
   }
 
   show() {
-    const { columns, rows, looks } = state.data.table;
+    const { rows, looks } = state.data.table;
     byId("trials").hidden = !rows.length;
     const states = Object.keys(looks).map((name) => [name, name]);
-    fillOptions(byId("state"), [["", "all states"], ...states], byId("state").value);
-    const { matches, fault } = parseFilter(byId("filter").value, columns);
-    const wanted = byId("state").value;
+    const wanted = state.wantedState;
+    fillOptions(byId("state"), [["", "all states"], ...states], wanted);
+    const { matches, fault } = parseFilter(byId("filter").value, state.data.table);
+    const brushed = Plot.brushedTrials();
     this.listed = this.#sorted().filter(
-      (number) => (!wanted || rows[number].cells[1] === wanted) && matches(rows[number]),
+      (number) =>
+        (!wanted || rows[number].cells[1] === wanted) &&
+        (!brushed || brushed.has(number)) &&
+        matches(rows[number]),
     );
     this.page = Math.max(Math.min(this.page, Math.ceil(this.listed.length / PAGE_ROWS) - 1), 0);
     const first = this.page * PAGE_ROWS;
     const numbers = this.listed.slice(first, first + PAGE_ROWS);
     this.#showRows(numbers);
-    this.#showPager(first, numbers.length, fault);
+    this.#showPager(first, numbers.length, brushed);
+    fill(byId("fault"), fault, () => [fault]);
+    byId("filter").setAttribute("aria-invalid", Boolean(fault));
+    writeAddress();
+  }
+
+  filterBy(query) {
+    if (byId("filter").value !== query) byId("filter").value = query;
+    this.#turnTo(0);
   }
 
   /** Turn to a trial's page, if the filter lets it through. */
@@ -97,7 +113,7 @@ class Table {
     const sorted = { 1: "ascending", "-1": "descending" }[sign];
     const button = element(
       "button",
-      { click: () => this.#sortBy(column), title: column.name },
+      { click: () => this.#sortBy(column), title: column.key },
       column.name,
     );
     return element(
@@ -127,7 +143,7 @@ class Table {
     return element("tr", attributes, cells);
   }
 
-  #showPager(first, count, fault) {
+  #showPager(first, count, brushed) {
     const [listed, all] = [this.listed.length, state.data.table.rows.length];
     const say = (number) => number.toLocaleString("en");
     const range = `${say(first + 1)}–${say(first + count)} of ${say(listed)}`;
@@ -135,7 +151,8 @@ class Table {
       range +
       (listed < all ? ` that match, among ${say(all)}` : "") +
       (this.sort ? "" : ", best first");
-    const status = fault ?? (count ? text : "No trial matches.");
+    const status =
+      (count ? text : "No trial matches") + (brushed ? ", within the parallel coordinates' brushes" : "");
     fill(byId("matches"), status, () => [status]);
     byId("previous").disabled = first === 0;
     byId("next").disabled = first + count >= listed;
@@ -145,7 +162,7 @@ class Table {
   #press(event) {
     const number = Number(event.target.dataset.trial);
     if (event.key === "Enter" || event.key === " ") {
-      select(number);
+      pick(number, event);
     } else if (event.key in ROW_KEYS) {
       const place = this.listed.indexOf(number) + ROW_KEYS[event.key];
       this.reveal(this.listed[Math.max(Math.min(place, this.listed.length - 1), 0)]);
@@ -157,7 +174,7 @@ class Table {
   }
 }
 
-const sameColumn = (one, other) => one.name === other?.name && one.kind === other?.kind;
+const sameColumn = (one, other) => one.key === other?.key;
 
 /** Numbers go before text, and blanks and NaN last, whichever way the column is sorted. */
 function inOrder(one, other, sign) {

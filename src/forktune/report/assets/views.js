@@ -4,7 +4,6 @@ class View {
   constructor(id) {
     this.plots = [];
     this.hidden = new Set();
-    const control = (text, click) => element("button", { class: "control", click }, text);
     this.reset = control("Reset view", () => this.resetPlots());
     this.log = control("Log scale", () => this.#rescale(this.#isLog() ? "linear" : "log"));
     this.choice = element("select", {
@@ -63,6 +62,7 @@ class View {
   resetPlots() {
     for (const plot of this.plots) plot.reset();
     this.show();
+    table.show();
   }
 
   #choose(name) {
@@ -120,6 +120,6 @@ function showViews() {
   const links = wanted.map(({ id, title }) => [id, title]);
   if (state.data.table.rows.length) links.push(["trials", "Trials"]);
   fill(byId("contents"), links, () =>
-    links.map(([id, title]) => element("a", { href: `#${id}` }, title)),
+    links.map(([id, title]) => element("button", { click: () => byId(id).scrollIntoView() }, title)),
   );
 }

@@ -47,7 +47,11 @@ class Measure:
 
 
 def curves(context: ReportContext, measure: Measure) -> Chart:
-    if not (trials := [trial for trial in context.view.trials if measure.steps(trial)]):
+    if not (
+        trials := [
+            trial for trial in context.view.trials if measure.steps(trial) and not trial.discarded
+        ]
+    ):
         raise NoResultError("No trial has reported a value, so there are no curves.")
     drawn = context.sample(trials, _MOST_CURVES)
     plot = _Plot(context, measure, len(drawn))

@@ -1,6 +1,7 @@
 """Parallel coordinates. They are drawn as plain lines, as Plotly's own cannot be clicked."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 
 from forktune.core.errors import NoResultError
@@ -15,7 +16,8 @@ from forktune.ui.text import short
 _MOST_LINES = 300
 # Where a trial passes the axis of a parameter that it does not have.
 _UNSET = -0.14
-_WIDTH_OF_AN_AXIS = 80
+_WIDTH_OF_AN_AXIS = 96
+_LINE_OF_A_NAME, _LONGEST_NAME = 13, 78
 
 
 def parallel(context: ReportContext, names: Sequence[str], objective_index: int) -> Chart:
@@ -41,7 +43,7 @@ def parallel(context: ReportContext, names: Sequence[str], objective_index: int)
             undrawn.add(trial.number, xs, ys)
     unset = [any(axis.name not in trial.params for trial in ranked) for axis in params]
     titles = [*names, *(axis.title.partition(" (")[0] for axis in values)]
-    ticks = {"tickvals": list(xs), "ticktext": [drawing.escaped(title, 16) for title in titles]}
+    ticks = {"tickvals": list(xs), "ticktext": list(map(_wrapped, titles)), "tickangle": 0}
     line = {"color": drawing.FORK.colour, "width": 1}
     panel = drawing.figure(
         [others, best, leaders, undrawn],
@@ -52,6 +54,15 @@ def parallel(context: ReportContext, names: Sequence[str], objective_index: int)
         meta={"least_width": _WIDTH_OF_AN_AXIS * len(xs), "brushed": True},
     )
     return Chart([panel], drawing.thinning_note(context, len(drawn), len(ranked)))
+
+
+def _wrapped(name: str) -> str:
+    """Break a name into lines. Long ones tend to differ at their ends, so those are kept."""
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[: _LONGEST_NAME // 3]}…{name[-2 * _LONGEST_NAME // 3 :]}"
+    size = _LINE_OF_A_NAME
+    lines = re.findall(rf".{{1,{size}}}\Z|.{{1,{size - 1}}}[\W_]|.{{{size}}}", name, re.DOTALL)
+    return "<br>".join(map(drawing.escaped, lines))
 
 
 def _lines(name: str, look: Style, opacity: float, width: float, dash: str = "solid") -> Layer:

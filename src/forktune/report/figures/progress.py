@@ -27,7 +27,7 @@ def progress(context: ReportContext, objective_index: int) -> Chart:
         raise NoResultError("No trial has a value yet, so there is no progress to show.")
     drawn = context.sample((view.trials[each.trial] for each in endings), _MOST_MARKERS)
     marks, undrawn = drawing.state_markers(), drawing.undrawn("markers")
-    for spent, number, value in endings:
+    for spent, number, value, _ in endings:
         if number in drawn:
             trial = view.trials[number]
             marks[trial.state].add(number, [spent], [value], drawing.trial_hover(context, trial))
@@ -50,12 +50,19 @@ def progress(context: ReportContext, objective_index: int) -> Chart:
     return Chart([panel], drawing.thinning_note(context, len(drawn), len(endings)) + axis.notes())
 
 
+def records(context: ReportContext) -> dict[str, list[Record]]:
+    """Return each new best of the complete trials, and each of the reports."""
+    reports = context.chronicle.records[0] if context.view.settings.ordered else []
+    finals = _improvements(context, _endings(context, 0), 0)
+    return {"best complete trial": finals, "best report": reports}
+
+
 def _endings(context: ReportContext, objective_index: int) -> list[Record]:
     """Return the trials that have ended or are paused, in the order that they stopped."""
     going_on = (TrialState.RUNNING, TrialState.WAITING)
     return sorted(
-        Record(spent, number, context.scores[number][objective_index])
-        for number, spent in context.chronicle.stopped_at.items()
+        Record(spent, number, context.scores[number][objective_index], cost)
+        for number, (spent, cost) in context.chronicle.stopped_at.items()
         if number in context.scores and context.view.trials[number].state not in going_on
     )
 
@@ -66,7 +73,8 @@ def _improvements(
     direction = context.view.directions[objective_index]
     best: list[Record] = []
     for each in endings:
-        complete = context.view.trials[each.trial].state is TrialState.COMPLETE
+        trial = context.view.trials[each.trial]
+        complete = trial.state is TrialState.COMPLETE and trial.feasible
         if (
             complete
             and math.isfinite(each.value)
@@ -77,19 +85,17 @@ def _improvements(
 
 
 def _staircase(
-    context: ReportContext, records: Sequence[Record], name: str, look: Style, line: Json
+    context: ReportContext, found: Sequence[Record], name: str, look: Style, line: Json
 ) -> Json:
-    records = [
-        *evenly_spaced(records, _MOST_RECORDS),
-        records[-1]._replace(spent=context.chronicle.spent),
-    ]
+    last = found[-1]._replace(spent=context.chronicle.spent)
+    drawn = [*evenly_spaced(found, _MOST_RECORDS), last]
     return drawing.legend_entry(name, look) | {
         "type": "scatter",
         "uid": name.replace(" ", "-"),
         "mode": "lines",
-        "x": [each.spent for each in records],
-        "y": [each.value for each in records],
-        "hovertext": [f"{name}: {show(each.value)}, by trial {each.trial}" for each in records],
+        "x": [each.spent for each in drawn],
+        "y": [each.value for each in drawn],
+        "hovertext": [f"{name}: {show(each.value)}, by trial {each.trial}" for each in drawn],
         "hoverinfo": "text",
         "line": {"color": look.colour, "shape": "hv"} | line,
     }

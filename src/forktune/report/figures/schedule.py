@@ -56,8 +56,20 @@ def _panel(context: ReportContext, axis: ParamAxis, drawn: set[int]) -> Json:
                     trial.number, *_stair(context, axis, trial, end), _hover(trial, axis.name)
                 )
     x_axis = drawing.axis_layout(context.view.unit, showgrid=False)
-    layers = [hover_targets, population, lineage, undrawn]
+    layers = [hover_targets, population, _unforked(context, axis), lineage, undrawn]
     return drawing.figure(layers, xaxis=x_axis, yaxis=axis.layout(), height=250)
+
+
+def _unforked(context: ReportContext, axis: ParamAxis) -> drawing.Layer:
+    """Return the level line that the winner's first ancestor would have kept to."""
+    key = drawing.legend_entry("with no fork", WINNER._replace(glyph="┅"))
+    layer = drawing.lines("unforked", WINNER.colour, 1.5, "dash", hoverinfo="skip", **key)
+    for leader in context.leaders[: len(context.leaders) == 1]:
+        root, *heirs = results.training_line(context.view, leader)
+        if heirs and axis.name in root.params:
+            level = [axis.place(root.params[axis.name])] * 2
+            layer.add(None, [heirs[0].start_step, context.reached(leader)], level)
+    return layer
 
 
 def _stair(
