@@ -43,12 +43,15 @@ crash: $(VENV)/.dev
 
 # The long form of the fault campaign.
 faults: $(VENV)/.dev programs
-	$(BIN)/python tests/helpers/fault_campaign.py sqlite 500
-	$(BIN)/python tests/helpers/fault_campaign.py postgres 560
+	$(BIN)/python tests/helpers/fault_campaign.py sqlite 600
+	$(BIN)/python tests/helpers/fault_campaign.py postgres 640
+	$(BIN)/python tests/helpers/fault_campaign.py dask 140
+	$(BIN)/python tests/helpers/user_faults.py 3000
 
 # Those that need no outside data.
 BENCHMARKS := storage_cost report_cost large_study throughput fork_latency scripted_cost \
-	scheduler_cost sampler_cost report_page checkpoint_disk populations black_box
+	scheduler_cost sampler_cost report_page checkpoint_disk populations black_box constraints advice \
+	live_boosting search_cv torch_forks
 
 bench: $(VENV)/.dev programs
 	@for name in $(BENCHMARKS); do \

@@ -21,14 +21,14 @@ import forktune as ft
 TRIALS = 100
 
 
-def with_forktune(options, function, seed):
+def with_forktune(options, function, seed, trials):
     direction = ["minimize"] * (2 if function in FRONTS else 1)
     study = ft.Study("box", storage=":memory:", direction=direction, seed=seed, **options())
-    study.run(function, trials=TRIALS, progress=False)
+    study.run(function, trials=trials, progress=False)
     return [trial.values for trial in study.trials]
 
 
-def with_optuna(sampler, function, seed):
+def with_optuna(sampler, function, seed, trials):
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -37,7 +37,7 @@ def with_optuna(sampler, function, seed):
     study = optuna.create_study(
         directions=directions, sampler=getattr(optuna.samplers, sampler)(seed=seed)
     )
-    study.optimize(function, n_trials=TRIALS)
+    study.optimize(function, n_trials=trials)
     return [trial.values for trial in study.trials]
 
 
@@ -51,13 +51,17 @@ SEARCHES = {
 }
 
 
-def regrets(name, function, seeds, results):
+def plain_regret(name, function, seed):
+    return regret(function, SEARCHES[name](function, seed, TRIALS))
+
+
+def regrets(measure, name, function, seeds, results):
     known = {}
     if results and results.exists():
         rows = map(json.loads, results.read_text().splitlines())
         known = {seed: value for *key, seed, value in rows if key == [name, function.__name__]}
     for seed in sorted(set(range(seeds)) - known.keys()):
-        known[seed] = regret(function, SEARCHES[name](function, seed))
+        known[seed] = measure(name, function, seed)
         if results:
             with results.open("a") as file:
                 print(json.dumps([name, function.__name__, seed, known[seed]]), file=file)
@@ -72,21 +76,23 @@ def cell(name, found):
     return f"{median:.2g} ({'better' if median < np.median(peer) else 'worse'})"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def compare(about, kinds, measure, trials):
+    parser = argparse.ArgumentParser(description=about.splitlines()[0])
     parser.add_argument("samplers", nargs="*", help=", ".join(SEARCHES))
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--results", type=Path)
     arguments = parser.parse_args()
     names = arguments.samplers or list(SEARCHES)
-    print(f"| Median regret after {TRIALS} trials | {' | '.join(names)} |")
+    print(f"| Median regret after {trials} trials | {' | '.join(names)} |")
     print("|---" * (len(names) + 1) + "|")
-    for kind, functions in FUNCTIONS.items():
+    for kind, functions in kinds.items():
         for function in functions:
-            found = {n: regrets(n, function, arguments.seeds, arguments.results) for n in names}
+            found = {
+                n: regrets(measure, n, function, arguments.seeds, arguments.results) for n in names
+            }
             cells = " | ".join(cell(name, found) for name in names)
             print(f"| {kind}: {function.__name__} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    compare(__doc__, FUNCTIONS, plain_regret, TRIALS)

@@ -2,7 +2,7 @@
 
 A task is NAME.npz, with `configs` (runs by parameters; a choice is its index, and NaN is inactive)
 and `curves` (runs by steps, or runs by seeds by steps), beside NAME.json, with its `family`,
-`direction` and `space`.
+`direction` and `space`. The .npz may also have `cost`: each run's seconds a step.
 """
 
 import json
@@ -13,6 +13,8 @@ import numpy as np
 
 import forktune as ft
 from forktune.core.records import Point
+
+FULL_RUNS = 20
 
 
 class Task:
@@ -26,6 +28,10 @@ class Task:
         self.horizon = curves.shape[-1]
         self.sign = 1 if self.direction == "minimize" else -1
         self.regrets = checkpoint_regrets(self.sign * self.curves)
+        # In steps of the table's mean cost.
+        self.costs = arrays["cost"] / arrays["cost"].mean() if "cost" in arrays else None
+        # The folder's other tasks with the same space.
+        self.siblings = []
 
     def curve(self, row, trial, seed):
         """Trials take a row's seeds in turn."""
@@ -49,7 +55,10 @@ def load_tasks(folder):
     """Tables of instances, which are not learning curves, are passed over."""
     axes = {p: json.loads(p.read_text()).get("axis") for p in sorted(folder.glob("*.json"))}
     tables = (p.with_suffix(".npz") for p, axis in axes.items() if axis != "instance")
-    return [Task(path) for path in tables if path.exists()]
+    tasks = [Task(path) for path in tables if path.exists()]
+    for task in tasks:
+        task.siblings = [each for each in tasks if each is not task and each.space == task.space]
+    return tasks
 
 
 def as_space(spec):

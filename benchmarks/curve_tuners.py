@@ -1,15 +1,16 @@
 """The tuners that race on learning curves: forktune's, Auto less each part, and Optuna's."""
 
-import math
 import time
+from contextlib import ExitStack
 from functools import partial
+from unittest import mock
 
-from curve_tasks import SeededTable, regret_trace
+from curve_peers import PEERS
+from curve_tasks import FULL_RUNS, SeededTable, regret_trace
 
 import forktune as ft
-from forktune.numerics.outlook import outlooks
-
-FULL_RUNS = 20
+from forktune.numerics import outlook
+from forktune.numerics.early_doubt import EarlyDoubt
 
 
 def with_forktune(scheduler, sampler, task, seed, *, full_runs=FULL_RUNS, workers=1, **options):
@@ -28,62 +29,16 @@ def with_forktune(scheduler, sampler, task, seed, *, full_runs=FULL_RUNS, worker
     }
 
 
-def with_optuna(sampler, pruner, task, seed):
-    import optuna
+def without(part, *patches):
+    """Return `Auto`'s tuner, with each (object, attribute, value) patched while it searches."""
 
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(
-        study_name=f"race{seed}",  # Hyperband's brackets depend on it.
-        direction=task.direction,
-        sampler=getattr(optuna.samplers, sampler)(seed=seed),
-        pruner=pruner(optuna.pruners, task.horizon),
-    )
-    matcher, budget = SeededTable(task, seed)._matcher(), FULL_RUNS * task.horizon
-    rows, reports, began = [], [], time.process_time()
+    def tuner(task, seed):
+        with ExitStack() as stack:
+            for patch in patches:
+                stack.enter_context(mock.patch.object(*patch))
+            return ours(ft.Auto())(task, seed)
 
-    def objective(trial):
-        rows.append(matcher.match(partial(optuna_suggest, trial)))
-        for step, value in enumerate(task.curve(rows[-1], trial.number, seed), 1):
-            reports.append((len(reports) + 1, trial.number, rows[-1], step))
-            trial.report(value, step)
-            if is_spent := len(reports) >= budget:
-                study.stop()
-            if is_spent or math.isnan(value) or trial.should_prune():
-                raise optuna.TrialPruned
-        return value
-
-    study.optimize(objective)
-    seconds = time.process_time() - began
-    is_complete = any(trial.state.name == "COMPLETE" for trial in study.trials)
-    return {
-        "trace": regret_trace(task, seed, reports, FULL_RUNS),
-        "best": task.regrets[rows[study.best_trial.number], -1] if is_complete else 1.0,
-        "resumes": 0,
-        "ms": 1000 * seconds / len(rows),
-    }
-
-
-def optuna_suggest(trial, name, space):
-    if isinstance(space, ft.Categorical):
-        return trial.suggest_categorical(name, space.choices)
-    suggest = trial.suggest_int if isinstance(space, ft.Int) else trial.suggest_float
-    return suggest(name, space.low, space.high, log=space.log)
-
-
-class NoScore(ft.Auto):
-    def _points(self, study, trial):
-        points = outlooks(trial, study.horizon, study.directions)
-        return {level: trial.curve.first_from(level) for level in points}
-
-
-class NoOpening(ft.Auto):
-    def _opening(self, study):
-        return None
-
-
-class NoPruning(ft.Auto):
-    def _is_hopeless(self, study, rung, trial):
-        return False
+    return {f"Auto, no {part}": tuner}
 
 
 def ours(scheduler, sampler=None, **options):
@@ -91,30 +46,19 @@ def ours(scheduler, sampler=None, **options):
 
 
 RANDOM = ft.RandomSampler()
-PRUNERS = {
-    "none": lambda pruners, _: pruners.NopPruner(),
-    "median": lambda pruners, _: pruners.MedianPruner(),
-    "asha": lambda pruners, _: pruners.SuccessiveHalvingPruner(1, 3),
-    "hyperband": lambda pruners, horizon: pruners.HyperbandPruner(1, horizon, 3),
-}
-PEERS = {
-    "Optuna, random": partial(with_optuna, "RandomSampler", PRUNERS["none"]),
-    "Optuna, TPE and median": partial(with_optuna, "TPESampler", PRUNERS["median"]),
-    "Optuna, TPE and Hyperband": partial(with_optuna, "TPESampler", PRUNERS["hyperband"]),
-    "Optuna, TPE and ASHA": partial(with_optuna, "TPESampler", PRUNERS["asha"]),
-    "Optuna, random and ASHA": partial(with_optuna, "RandomSampler", PRUNERS["asha"]),
-}
 TUNERS = {
     "Auto": ours(ft.Auto()),
     **PEERS,
     "Auto, a resume costs a step": ours(ft.Auto(), resume_cost=1),
     "Auto, no checkpoints": ours(ft.Auto(), checkpoints=False),
     "Auto, 16 workers": ours(ft.Auto(), workers=16, full_runs=2 * FULL_RUNS),
-    "Auto, TPE": ours(ft.Auto(), ft.TpeSampler()),
+    "Auto, 256 workers": ours(ft.Auto(), workers=256, full_runs=15 * FULL_RUNS),
     "Auto, random": ours(ft.Auto(), RANDOM),
-    "Auto, random, last value as score": ours(NoScore(), RANDOM),
-    "Auto, random, no opening": ours(NoOpening(), RANDOM),
-    "Auto, random, pauses all": ours(NoPruning(), RANDOM),
+    **without("turn rule", (outlook, "_has_turned", lambda *_: False)),
+    **without("doubt", (EarlyDoubt, "level", lambda *_: 0.0)),
+    **without("room for lag", (EarlyDoubt, "lag", lambda *_: 0.0)),
+    **without("opening", (ft.Auto, "_opening", lambda *_: None)),
+    **without("score", (outlook, "_VALUE_WEIGHT", 1), (outlook, "_MOMENTUM", 0)),
     "PromotionAsha, random": ours(ft.PromotionAsha(), RANDOM),
     "Dehb": ours(ft.Dehb()),
 }

@@ -19,16 +19,16 @@ from scipy.stats import t as student
 SHOWN = (5, 10, 20)
 
 
-def searches(name, tasks, seeds, results):
+def searches(name, tuner, tasks, seeds, results):
     """By task and seed."""
     known = {}
     if results and results.exists():
         rows = map(json.loads, results.read_text().splitlines())
-        known = {(task, seed): found for tuner, task, seed, found in rows if tuner == name}
+        known = {(task, seed): found for by, task, seed, found in rows if by == name}
     for seed in seeds:
         for task in tasks:
             if (task.name, seed) not in known:
-                known[task.name, seed] = found = TUNERS[name](task, seed)
+                known[task.name, seed] = found = tuner(task, seed)
                 if results:
                     with results.open("a") as file:
                         print(json.dumps([name, task.name, seed, found]), file=file)
@@ -109,11 +109,12 @@ def report(figures):
         for name in filter(figures.__contains__, [*PEERS]):
             ratio = saving(auto.of("trace"), figures[name].of("trace"))
             print(f"Auto reaches the final regret of {name} with {ratio} times less training")
-        if many := figures.get("Auto, 16 workers"):
-            for runs in SHOWN:
-                took = runs_to_reach(many.of("trace"), auto.after(runs).mean()) / 16
+        for workers in (16, 256):
+            for runs in SHOWN if (many := figures.get(f"Auto, {workers} workers")) else ():
+                took = runs_to_reach(many.of("trace"), auto.after(runs).mean()) / workers
                 print(
-                    f"16 workers reach one's regret at {runs} runs {runs / took:.1f} times sooner"
+                    f"{workers} workers reach one's regret at {runs} runs in the time of "
+                    f"{took:.2f}, which is {runs / took:.1f} times sooner"
                 )
 
 
@@ -138,22 +139,27 @@ def plot(figures, path):
     figure.savefig(path, dpi=130)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def parse(about, names):
+    """Return the command's arguments, its tasks and its seeds."""
+    parser = argparse.ArgumentParser(description=about.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("tuners", nargs="*", help="; ".join(TUNERS))
+    parser.add_argument("tuners", nargs="*", help="; ".join(names))
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--results", type=Path)
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_intermixed_args()
-    if unknown := set(arguments.tuners) - set(TUNERS):
-        parser.error(f"{unknown.pop()!r} is not one of: {'; '.join(TUNERS)}")
+    if unknown := set(arguments.tuners) - set(names):
+        parser.error(f"{unknown.pop()!r} is not one of: {'; '.join(names)}")
     if not (tasks := load_tasks(arguments.folder)):
         parser.error(f"{arguments.folder} holds no tasks")
-    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+    return arguments, tasks, range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+
+
+def main():
+    arguments, tasks, seeds = parse(__doc__, TUNERS)
     figures = {
-        name: Figures(searches(name, tasks, seeds, arguments.results), tasks, seeds)
+        name: Figures(searches(name, TUNERS[name], tasks, seeds, arguments.results), tasks, seeds)
         for name in arguments.tuners or TUNERS
     }
     report(figures)

@@ -69,6 +69,11 @@ def main():
             options = {"executor": "ray", "workers": 2}
             drive(label, sqlite, multiprocessing.Barrier(1), results, options)
             show(label, [results.get()])
+        with services.dask_cluster() as client:
+            results, label = multiprocessing.Queue(), "SQLite, 2 Dask workers"
+            options = {"executor": client, "workers": 2}
+            drive(label, sqlite, multiprocessing.Barrier(1), results, options)
+            show(label, [results.get()])
 
 
 if __name__ == "__main__":

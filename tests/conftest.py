@@ -5,17 +5,19 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import psutil
 import pytest
+from dashboards import Dashboard
 from hypothesis import HealthCheck, settings
 
 import page_studies
 import services
 import support
 
-# Collecting the doctests imports Ray, which reads these only then.
-os.environ.update(services.ray_environment())
+# Collecting the doctests imports Ray and the trackers, which read these only then.
+os.environ.update(services.ray_environment() | services.NO_TELEMETRY)
 
 # A shell's background job ignores SIGINT, and so would every process that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -29,7 +31,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-SLOW_FIXTURES = {"browser", "launch", "postgres_server", "ray_cluster", "s3"}
+SLOW_FIXTURES = {"browser", "launch", "postgres_server", "s3", "slurm"}
 SLOW_PARAMETERS = {"postgres", "process", "ray", "dask"}
 
 
@@ -98,6 +100,12 @@ def ray_cluster(s3):
         yield cluster
 
 
+@pytest.fixture(scope="module")
+def dask_client(s3):
+    with services.dask_cluster() as client:
+        yield client
+
+
 _PLACES = list(itertools.product(support.STORAGES, support.EXECUTORS))
 
 
@@ -140,11 +148,12 @@ def launch(tmp_path):
     """Start a Python script as a user would. Whatever is still alive afterwards is killed."""
     started = []
 
-    def start(source, *arguments, **options):
+    def start(source, *arguments, loopback_only=False, **options):
         script = tmp_path / f"script_{len(started)}.py"
         script.write_text(textwrap.dedent(source))
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-        started.append(psutil.Popen([sys.executable, script, *map(str, arguments)], **options))
+        command = [*services.LOOPBACK_ONLY * loopback_only, sys.executable, script]
+        started.append(psutil.Popen([*command, *map(str, arguments)], **options))
         return started[-1]
 
     yield start
@@ -152,3 +161,39 @@ def launch(tmp_path):
         with process:
             if process.poll() is None:
                 process.kill()
+
+
+@pytest.fixture
+def report_of(browser):
+    """Write a study's page, and open it."""
+    from forktune import plots
+
+    from browsing import Tab
+
+    made = []
+
+    def get(study, **options):
+        plots.write_report(study, "report.html")
+        made.append(Tab(browser, Path("report.html").resolve().as_uri(), **options))
+        return made[-1].settle()
+
+    yield get
+    for tab in made:
+        tab.page.close()
+        assert tab.errors == []
+
+
+@pytest.fixture
+def dashboard():
+    started = []
+
+    def start(*options, source="study.db"):
+        started.append(Dashboard(source, "--port", "0", *options))
+        assert started[-1].url, started[-1].process.communicate()[1]
+        return started[-1]
+
+    yield start
+    for each in started:
+        with each.process:
+            if each.process.poll() is None:
+                each.process.kill()

@@ -1,4 +1,4 @@
-"""The short form of helpers/fault_campaign.py: each kind of fault twice."""
+"""The short forms of helpers/fault_campaign.py and helpers/user_faults.py."""
 
 import json
 import subprocess
@@ -8,9 +8,11 @@ import pytest
 
 from support import HELPERS, succeeded
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it mounts small disks of its own")
-@pytest.mark.parametrize(("database", "kinds"), [("sqlite", 5), ("postgres", 7)])
+@pytest.mark.parametrize(("database", "kinds"), [("sqlite", 6), ("postgres", 8), ("dask", 7)])
 def test_no_fault_loses_or_doubles_a_report_or_strands_a_trial(database, kinds):
     command = [sys.executable, HELPERS / "fault_campaign.py", database, str(2 * kinds)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -18,3 +20,11 @@ def test_no_fault_loses_or_doubles_a_report_or_strands_a_trial(database, kinds):
     assert counts["kill a driver"] == counts["fill the checkpoint disk"] == 2
     assert counts["attempts retried"] > 0
     assert counts["full disks that stalled the study"] > 0
+
+
+def test_no_fault_of_a_users_loses_anything_untold():
+    command = [sys.executable, HELPERS / "user_faults.py", "120"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    counts = json.loads(succeeded(subprocess.Popen(command, **pipes)))
+    assert counts["copy the database"] == counts["damage a checkpoint"] == 10
+    assert counts["losses told"] > 0

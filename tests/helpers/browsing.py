@@ -41,7 +41,7 @@ class Tab:
 
     def settle(self):
         """Wait until every plot is drawn."""
-        self.page.locator("#trials:visible, #empty:visible").wait_for()
+        self.page.locator("#trials:visible, #empty:visible, #steps").wait_for()
         self.page.locator("[aria-busy]").first.wait_for(state="detached")
         return self
 

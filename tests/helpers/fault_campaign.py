@@ -1,9 +1,10 @@
 """Seeded faults against two drivers on one study, with every report accounted for afterwards.
 
-    python tests/helpers/fault_campaign.py sqlite|postgres FAULTS [SEED]
+    python tests/helpers/fault_campaign.py sqlite|postgres|dask FAULTS [SEED]
 
-It prints its counts as JSON. The disks that it fills are small ones in memory, mounted in a
-namespace of its own, which ends with it. That needs Linux, and root or user namespaces.
+With dask, the study is in SQLite and the workers are on a Dask cluster. It prints its counts as
+JSON. The disks that it fills are small ones in memory, mounted in a namespace of its own, which
+ends with it. That needs Linux, and root or user namespaces.
 """
 
 import json
@@ -22,7 +23,7 @@ import psutil
 
 import forktune as ft
 
-from services import Postgres, Relay
+from services import Postgres, Relay, dask_cluster
 from support import execute, wait_until
 
 POPULATION, HORIZON, LEASE = 10, 120, 1.0
@@ -33,6 +34,8 @@ import os, random, sys, time
 from pathlib import Path
 import forktune as ft
 
+DRIVER = os.getpid()
+
 def objective(trial):
     lr = trial.suggest_float("lr", 0.01, 1.0, log=True)
     w = trial.load_state(init=float)
@@ -42,14 +45,15 @@ def objective(trial):
         value = random.Random(w).random()  # Noise, for many forks, that any slip in w changes.
         decision = trial.report(value, step, state=w, unwind=False)
         with open("acknowledged", "a") as log:
-            log.write(f"{{os.getppid()}} {{trial.number}} {{step}} {{value!r}}\\n")
+            log.write(f"{{DRIVER}} {{trial.number}} {{step}} {{value!r}}\\n")
         if decision.stops:
             return
     return w
 
 study = ft.load(sys.argv[1], sys.argv[2])
+executor = __import__("distributed").Client(sys.argv[3]) if sys.argv[3:] else "process"
 Path(f"{{os.getpid()}}.open").touch()
-study.run(objective, trials={POPULATION}, executor="process", lease={LEASE}, progress=False)
+study.run(objective, trials={POPULATION}, executor=executor, lease={LEASE}, progress=False)
 """
 
 
@@ -61,12 +65,15 @@ class Campaign:
         self.disks = {name: self._mount(name, stack) for name in ("database", "checkpoints")}
         self.faults = [self.kill_a_driver, self.kill_a_worker, self.suspend_a_driver]
         self.faults += [self.fill_the_database_disk, self.fill_the_checkpoint_disk]
+        self.faults += [self.steer_and_kill]
         self.server, self.storage = None, str(self.disks["database"] / "study.db")
         if kind == "postgres":
             self.server = stack.enter_context(Postgres(self.disks["database"]))
             self.relay = stack.enter_context(Relay(self.server.port))
             self.storage = self.server.url(self.relay.port)
             self.faults += [self.crash_the_server, self.cut_a_commit]
+        self.dask = stack.enter_context(dask_cluster()) if kind == "dask" else None
+        self.faults += [self.kill_a_dask_worker] if self.dask else []
         self.drivers, self.deck, self.done = [], [], 0
         stack.callback(self._kill_all)
 
@@ -94,9 +101,19 @@ class Campaign:
     def kill_a_worker(self, driver):
         def workers():
             with suppress(psutil.Error):
-                return [c for c in driver.children() if "workers.worker" in str(c.cmdline())]
+                found = (
+                    psutil.Process().children(recursive=True) if self.dask else driver.children()
+                )
+                return [c for c in found if "workers.worker" in str(c.cmdline())]
 
-        wait_until(workers)[0].kill()
+        with suppress(psutil.NoSuchProcess):
+            wait_until(workers)[0].kill()
+
+    def kill_a_dask_worker(self, _):
+        """Its nanny starts another."""
+        nannies = self.dask.cluster.workers.values()
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(wait_until(lambda: self.rng.choice(list(nannies)).pid)).kill()
 
     def suspend_a_driver(self, driver):
         driver.suspend()
@@ -109,6 +126,21 @@ class Campaign:
                 reaper.wait(3)
             driver.resume()
         assert reaper.returncode == 0
+
+    def steer_and_kill(self, driver):
+        """Steer from this process, with a driver's death between each call and its undoing."""
+        with ft.load(self.name, self.storage) as study:
+            live = [trial.number for trial in study.trials if not trial.state.finished]
+            number = self.rng.choice(live)
+            do, undo = self.rng.choice([(study.stop, study.resume), (study.discard, study.restore)])
+            # A trial may have ended meanwhile, or have no checkpoint yet.
+            with suppress(ft.InvalidArgumentError):
+                study.fork(self.rng.choice(live), {"lr": 0.5}, again=True)
+                self.members += 1
+            with suppress(ft.InvalidArgumentError):
+                do(number)
+                self.kill_a_driver(driver)
+                undo(number)
 
     def crash_the_server(self, _):
         self.server.crash()
@@ -154,7 +186,7 @@ class Campaign:
 
     def _begin_a_study(self):
         self.counts["studies"] += 1
-        self.name = f"study {self.counts['studies']}"
+        self.name, self.members = f"study {self.counts['studies']}", POPULATION
         (work := self.folder / self.name).mkdir()
         os.chdir(work)
         Path("acknowledged").touch()
@@ -172,6 +204,7 @@ class Campaign:
     def _start(self):
         with Path("errors").open("a") as errors:
             command = [sys.executable, "-Xfaulthandler", "-c", DRIVER, self.name, self.storage]
+            command += [self.dask.scheduler.address] if self.dask else []
             # Or the kernel would hang up on a suspended one, when the shell that began this ends.
             driver = psutil.Popen(command, stderr=errors, start_new_session=True)
         wait_until(lambda: Path(f"{driver.pid}.open").exists() or driver.poll() is not None)
@@ -219,7 +252,7 @@ class Campaign:
             for _, number, step, value in self._acknowledged():
                 assert trials[number].reports.get(step) == value, f"lost: {number} at {step}"
             assert all(trial.state.finished for trial in trials), "a trial is stuck"
-            assert sum(trial.state != "pruned" for trial in trials) == POPULATION
+            assert sum(trial.state != "pruned" for trial in trials) >= self.members
             for trial in trials:
                 self._check_outcome(study, trial)
             self.counts["decisions verified"] += study.verify()

@@ -22,6 +22,7 @@ def schedulers(package):
     return {
         "nop": package.NopScheduler(),
         "auto": package.Auto(),
+        "auto with forks": package.Auto(fork=True),
         "median": package.MedianPruner(),
         "median with spread": package.MedianPruner(25, min_trials=2, dispersion="mad", margin=0.2),
         "asha": package.AshaPruner(),

@@ -1,5 +1,6 @@
 """Real servers for the tests and benchmarks. Each listens on loopback, and calls nowhere."""
 
+import logging
 import os
 import secrets
 import select
@@ -20,7 +21,20 @@ HOST = "127.0.0.1"
 PASSWORD = "hunter2-of-the-tests"
 # Seconds to wait for what must happen. Only a failing test waits this long, so it is generous.
 # It is below the 600 that tests sleep to stand for ever.
-PATIENCE = 300
+PATIENCE = float(os.environ.get("FORKTUNE_TEST_PATIENCE", "300"))
+
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_MODE": "offline",
+}
+# Put before a command, this leaves it no network but a loopback of its own.
+LOOPBACK_ONLY = [
+    *("unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])),
+    *("sh", "-c", 'PATH="$PATH:/usr/sbin" ip link set lo up && exec "$@"', "sh"),
+]
 
 
 def closed_port():
@@ -70,6 +84,10 @@ class Postgres:
     @property
     def running(self):
         return self._process.poll() is None
+
+    @property
+    def data(self):
+        return self._folder / "data"
 
     def url(self, port=None):
         return f"postgresql://tester:{PASSWORD}@{HOST}:{port or self.port}/postgres"
@@ -219,6 +237,27 @@ def s3_server():
             yield port
         finally:
             server.kill()
+
+
+@contextmanager
+def dask_cluster(workers=2, threads=2, **options):
+    """Yields a client. With no `host`, Dask would route towards a public DNS server to find one."""
+    from distributed import Client, LocalCluster
+
+    addresses = {"host": HOST, "dashboard_address": None, "worker_dashboard_address": None}
+    sizes = {"n_workers": workers, "threads_per_worker": threads, "memory_limit": 0}
+    with (
+        tempfile.TemporaryDirectory(prefix="dask", ignore_cleanup_errors=True) as scratch,
+        LocalCluster(
+            processes=True,
+            silence_logs=logging.CRITICAL,
+            local_directory=scratch,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": f"{HOST}:0"},
+            **addresses | sizes | options,
+        ) as cluster,
+        Client(cluster, set_as_default=False, timeout=PATIENCE) as client,
+    ):
+        yield client
 
 
 def ray_environment():

@@ -23,7 +23,7 @@ import services
 ROOT = Path(__file__).parents[2]
 HELPERS = ROOT / "tests/helpers"
 STORAGES = ["memory", "sqlite", "postgres"]
-EXECUTORS = ["inline", "process", "ray"]
+EXECUTORS = ["inline", "process", "ray", "dask"]
 INTEGRATIONS = pkgutil.iter_modules(integrations.__path__, "forktune.integrations.")
 PUBLIC_MODULES = [
     "forktune",
@@ -65,7 +65,7 @@ class Place:
     """Where the studies below are kept, and where `run` trains. See the fixture `everywhere`."""
 
     storage = "memory"
-    executor = "inline"
+    _executor = "inline"  # Private, or a run would warn that a Dask client stays behind.
     # The database of `stored_study`, and the settings that go with it.
     database = "forktune.db"
     checkpoints = None
@@ -81,14 +81,19 @@ def public_names(module):
 
 def move(request, monkeypatch, storage, executor):
     monkeypatch.setattr(Place, "storage", storage)
-    monkeypatch.setattr(Place, "executor", executor)
+    monkeypatch.setattr(Place, "_executor", executor_named(request, executor))
     if storage == "postgres":
         monkeypatch.setattr(Place, "database", request.getfixturevalue("postgres"))
         server = request.getfixturevalue("postgres_server")
         monkeypatch.setattr(Place, "new_database", server.new_url)
         monkeypatch.setattr(Place, "checkpoints", "forktune.db.checkpoints")
-    if executor == "ray":
+
+
+def executor_named(request, name):
+    """Return what `executor=` takes, with its cluster started."""
+    if name == "ray":
         request.getfixturevalue("ray_cluster")
+    return request.getfixturevalue("dask_client") if name == "dask" else name
 
 
 def stored_study(name="s", **settings):
@@ -113,8 +118,8 @@ def pbt_study(horizon=40, direction="minimize", seed=0, **options):
 
 
 def run(study, objective, **limits):
-    if Place.executor != "inline":
-        limits.setdefault("executor", Place.executor)
+    if Place._executor != "inline":
+        limits.setdefault("executor", Place._executor)
     return study.run(objective, progress=False, **limits)
 
 
@@ -213,3 +218,14 @@ def succeeded(process):
     output, errors = process.communicate()
     assert process.returncode == 0, errors
     return output
+
+
+def pretrained(name):
+    """Download a model from Hugging Face, or skip the test on a machine that cannot."""
+    import pytest
+    from transformers import AutoModel, AutoTokenizer
+
+    try:
+        AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name)
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")

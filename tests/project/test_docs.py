@@ -4,9 +4,16 @@ import re
 
 import pytest
 
-from support import ROOT, succeeded
+from support import ROOT, pretrained, succeeded
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Any warning fails an example, but for those that its page describes and Lightning's own advice.
+PREAMBLE = """import warnings
+warnings.simplefilter("error", UserWarning)
+warnings.filterwarnings("ignore", "A resumed trial differs")
+warnings.filterwarnings("ignore", module="lightning")
+"""
+CHECKS = {"README.md": "assert ft.load('forks').best.value < 0.8 * ft.load('random').best.value"}
 
 
 def examples(page):
@@ -15,8 +22,10 @@ def examples(page):
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(launch, page):
-    source = "import warnings; warnings.simplefilter('error', UserWarning)\n"
-    succeeded(launch(source + "\n".join(examples(page))))
+    source = "\n".join([PREAMBLE, *examples(page), CHECKS.get(page.name, "")])
+    for model in re.findall(r'^NAME = "(.+)"', source, re.MULTILINE):
+        pretrained(model)
+    succeeded(launch(source, loopback_only=page.name == "trackers.md"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

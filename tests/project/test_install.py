@@ -58,4 +58,4 @@ def test_a_clean_install_runs_the_demo(tmp_path, source, origin):
     shutil.rmtree(source)
     Path("elsewhere").mkdir()
     assert "held-out accuracy" in call(programs / "forktune", "demo", cwd="elsewhere")
-    assert "20 complete" in call(programs / "forktune", "show", "forktune-demo.db", cwd="elsewhere")
+    assert "digits-auto" in call(programs / "forktune", "show", "forktune-demo.db", cwd="elsewhere")
