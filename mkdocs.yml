@@ -5,20 +5,25 @@ use_directory_urls: false
 
 # A new page must be listed here.
 nav:
-  - Start: index.md
+  - Tutorial: index.md
   - Tuning:
       - objectives.md
       - running.md
+      - steering.md
       - auto.md
+      - knowledge.md
       - schedulers.md
       - samplers.md
       - pbt.md
       - seeds.md
+  - Training:
+      - transformers.md
       - frameworks.md
       - programs.md
       - clusters.md
   - Results:
       - reports.md
+      - trackers.md
       - decisions.md
       - simulator.md
   - Switching:
