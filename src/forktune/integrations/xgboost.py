@@ -88,6 +88,19 @@ class PruningCallback(xgboost.callback.TrainingCallback):
 
 
 class _SavingCallback(PruningCallback):
+    _latest: tuple[int, Any] | None = None
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        self._latest = (epoch, evals_log)
+        return super().after_iteration(model, epoch, evals_log)
+
+    def after_training(self, model: Any) -> Any:
+        # XGBoost 3.0 calls callbacks in any order, so early stopping may hide the last round.
+        epoch, log = self._latest or (0, {})
+        if any(len(scores) > epoch + 1 for data in log.values() for scores in data.values()):
+            self.after_iteration(model, epoch + 1, log)
+        return model
+
     def _state(self, model: Any) -> Any:
         return model
 
