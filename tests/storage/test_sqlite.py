@@ -59,6 +59,7 @@ def test_32_processes_share_one_new_file(launch):
     ]
 
 
+@pytest.mark.slow
 def test_a_write_lock_held_for_10_seconds_only_delays():
     study = ft.Study("s", horizon=2)
     holder = sqlite3.connect("forktune.db", isolation_level=None, check_same_thread=False)
@@ -159,3 +160,19 @@ def test_a_file_that_is_cut_short_or_has_a_byte_changed_is_whole_or_refused():
         for at in rng.sample(range(len(content)), 300)
     }
     assert cut_short | changed == {"whole", "refused"}
+
+
+def test_a_writer_that_arrives_while_the_file_is_being_opened_is_no_sign_of_a_copy(monkeypatch):
+    with ft.Study("s") as study:
+        study.tell(study.ask(), 1.0)
+    connect = sqlite3.connect
+    writer = connect("forktune.db", isolation_level=None)
+
+    def connect_during_a_merge(*arguments, **options):
+        mark = (Path("forktune.db").resolve().as_uri(), "another")
+        writer.execute("INSERT INTO forktune_unmerged VALUES (?, ?)", mark)
+        return connect(*arguments, **options)
+
+    monkeypatch.setattr(sqlite3, "connect", connect_during_a_merge)
+    assert ft.load().best.value == 1.0  # The tests take any warning for an error.
+    writer.close()

@@ -35,7 +35,9 @@ def check_whole(execute: Execute, path: Path, *, had_wal: bool) -> None:
     """Raise or warn if the database is being read without commits that were in its log."""
     for (uri,) in execute("SELECT DISTINCT path FROM forktune_unmerged"):
         origin = Path(unquote(uri.removeprefix("file://"), errors="surrogateescape"))
-        if had_wal and (origin == path or not wal_of(origin).exists()):
+        # Connecting makes an empty log. One with commits is a writer's that has opened it since.
+        has_wal = had_wal or (wal_of(path).exists() and wal_of(path).stat().st_size > 0)
+        if has_wal and (origin == path or not wal_of(origin).exists()):
             continue  # A writer is between those three steps, or was killed there.
         if origin != path and wal_of(origin).exists() and not origin.exists():
             raise StorageError(
