@@ -8,6 +8,7 @@ import forktune as ft
 from support import command, memory_study, random_study, run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", TROUBLES)
 @pytest.mark.parametrize("search", ["random", "Auto"])
 def test_a_planted_trouble_is_found(trouble, search):
@@ -25,6 +26,7 @@ def test_it_is_silent_on_a_few_trials():
     assert study.advise() == []
 
 
+@pytest.mark.slow
 def test_a_run_and_the_command_give_the_numbers_and_the_change(capsys):
     study = random_study(horizon=16)
     study.run(objective("bound", 0), trials=60)

@@ -66,6 +66,7 @@ def test_a_long_story_stays_short():
     assert lines[-1] == "Completed at step 50, after 50 reports."
 
 
+@pytest.mark.slow
 def test_the_commands_read_and_write_nothing():
     study = asha_study()
     expected = study.explain(8), study.explain()

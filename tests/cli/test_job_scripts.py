@@ -61,6 +61,7 @@ def test_every_built_in_scheduler_has_a_name_and_a_case():
     assert kinds - {ft.Scheduler} == set(SCHEDULERS.values()) == set(map(type, TABLES.values()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "replicates"),
     [*((table, 1) for table in TABLES), ('"asha"', 2), (list(TABLES)[-1], 2)],
@@ -98,6 +99,7 @@ def test_scripts_decide_as_a_run_does(table, replicates):
     assert ft.load("s").verify() == expected.verify()
 
 
+@pytest.mark.slow
 def test_sixteen_shells_lose_and_repeat_nothing():
     Path("s.toml").write_text(f"trials = 48{SPACE}")
     script = r"""
@@ -192,6 +194,7 @@ def example(name):
     return shutil.copytree(ROOT / "examples" / name, name, ignore=shutil.ignore_patterns("*.db*"))
 
 
+@pytest.mark.slow
 def test_the_shell_example_forks_and_keeps_its_mutations():
     cli("run", Path(example("shell_pbt"), "study.toml"), check=True)
     study = ft.load("shell", "shell_pbt/forktune.db")
@@ -210,6 +213,7 @@ def test_the_unchanged_program_is_pruned():
     )
 
 
+@pytest.mark.slow
 def test_the_job_scripts_share_a_study():
     folder = example("job_scripts")
     jobs = [subprocess.Popen(["sh", "job.sh"], cwd=folder, env=ON_PATH) for _ in range(3)]

@@ -41,6 +41,7 @@ def test_show_json_is_strict_and_has_every_field():
     )
 
 
+@pytest.mark.slow
 def test_users_text_stays_text():
     hostile = "[red]\x1b[2J\x9b\r"
     study = ft.Study(hostile, unit=hostile, horizon=3)
@@ -56,6 +57,7 @@ def test_users_text_stays_text():
         assert (result.stdout + result.stderr).replace("\n", "").isprintable()
 
 
+@pytest.mark.slow
 def test_with_several_studies_show_lists_them_and_fails():
     ft.Study("first")
     ft.Study("second")

@@ -104,6 +104,7 @@ def test_another_encoding_is_named(encoding):
     assert "Save the file as UTF-8" in command("run", write(FILE.encode(encoding))).stderr
 
 
+@pytest.mark.slow
 def test_a_python_objective_is_found_beside_the_file_and_only_run_imports_it():
     write(
         "from pathlib import Path\nPath('imported').touch()\ndef f(t): return t.number",

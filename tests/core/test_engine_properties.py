@@ -347,6 +347,7 @@ class SteeredWorld(World):
         return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCHEDULERS)
 @pytest.mark.parametrize(
     ("replicates", "score"), [(1, "last"), (1, "best"), (2, "last"), (2, "best")]
@@ -370,6 +371,7 @@ def test_a_steered_study_verifies_and_never_sticks(name, replicates, score):
     assert all(seen[kind] for kind in ("TrialDiscarded", "Resumed", "Added"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCHEDULERS)
 @pytest.mark.parametrize(("replicates", "seeds"), [(1, 6), (2, 3)])
 def test_the_invariants_hold_after_every_request(name, replicates, seeds):

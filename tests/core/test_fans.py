@@ -105,6 +105,7 @@ def test_nan_is_the_worst_replicate(aggregate, expected):
     assert repr(study.trials[0].reports[1]) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2, 4])
 @pytest.mark.parametrize("interval", [None, 3])
 def test_no_replicate_trains_past_a_sync_step_before_the_fan_is_judged(workers, interval):
@@ -147,6 +148,7 @@ def test_by_default_a_fan_meets_only_where_the_scheduler_may_act():
     assert resumed_at(ft.MedianPruner(warmup=8)) == {8, 9}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scheduler",
     [
@@ -257,6 +259,7 @@ def test_a_replicate_that_returns_early_does_not_hold_up_the_fan():
     study.verify()
 
 
+@pytest.mark.slow
 def test_a_fan_stops_at_the_budget_and_carries_on_as_if_it_had_not():
     settings = {"horizon": 9, "replicates": 3, "scheduler": ft.Pbt(3, bottom_fraction=0.4)}
     whole = new_study(**settings)
@@ -326,6 +329,7 @@ def test_a_scheduler_that_cannot_take_fans_is_refused_on_reopening_too():
         stored_study(scheduler=OneSeedOnly())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scheduler", [ft.Pbt(2, sync=True), ft.Pb2(2, sync=True)], ids=["pbt", "pb2"]
 )
@@ -342,6 +346,7 @@ def test_synchronous_fans_give_one_study_on_1_2_and_5_workers(scheduler):
     assert searched(1) == searched(2) == searched(5)
 
 
+@pytest.mark.slow
 def test_a_synchronous_populations_sampler_sees_the_last_boundary():
     class Peeking(ft.Sampler):
         def sample(self, study, trial, name, space):
@@ -357,6 +362,7 @@ def test_a_synchronous_populations_sampler_sees_the_last_boundary():
     assert [t.params[f"reports seen by {t.number}"] for t in study.trials] == [0] * 5 + [10]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_barrier_awaits_a_lost_member_and_lets_a_failed_one_go(workers):
     def objective(trial):

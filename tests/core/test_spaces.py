@@ -50,6 +50,7 @@ def draws(suggest, trials=200):
     return [trial.params["x"] for trial in study.trials]
 
 
+@pytest.mark.slow
 @given(numeric_spaces(), units)
 def test_every_draw_is_in_range_and_on_the_grid(space, unit):
     assert_in_space(space, space.from_unit(unit))

@@ -58,6 +58,7 @@ def test_a_live_run_appears_and_the_reader_keeps_their_place(browser, dashboard)
     page.close()
 
 
+@pytest.mark.slow
 def test_it_listens_on_loopback_reads_only_and_serves_nothing_else(dashboard):
     studies.all_failed("study.db").close()
     Path("notes.txt").write_text("private")

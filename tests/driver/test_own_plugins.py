@@ -98,6 +98,7 @@ def test_a_scheduler_with_only_on_report_can_fork_any_earlier_step():
     assert child.value == pytest.approx(study.trials[0].reports[2] + 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("decision", "cause"),
     [
@@ -146,6 +147,7 @@ def test_repeated_steps_replace_their_values_and_are_not_judged_again():
     assert (judged, study.trials[0].reports) == ([1, 2, 3], {1: 10, 2: 20, 3: 30})
 
 
+@pytest.mark.slow
 def test_state_is_committed_with_the_decision_and_undone_with_it():
     schedulers = [EveryThird(), EveryThird()]
     studies = [ft.Study("s", scheduler=scheduler) for scheduler in schedulers]

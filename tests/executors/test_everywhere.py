@@ -39,6 +39,7 @@ SEARCHES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("search", SEARCHES)
 @pytest.mark.parametrize("storage", STORAGES)
 @pytest.mark.parametrize("executor", EXECUTORS)

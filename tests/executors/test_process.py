@@ -20,6 +20,7 @@ def test_workers_are_reused_and_gone_afterwards():
     assert set(psutil.Process().children(recursive=True)) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("aged", [False, True])
 def test_an_objectives_locals_are_freed_before_the_next_trial(executor, aged):
     class PruneEven(ft.Scheduler):

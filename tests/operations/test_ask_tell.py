@@ -93,6 +93,7 @@ def test_a_run_does_not_wait_for_asked_work_without_a_lease():
     assert states(study) == ["running", "complete", "complete"]
 
 
+@pytest.mark.slow
 def test_threads_can_share_a_study(storage):
     study = ft.Study("s", storage=storage)
 

@@ -8,6 +8,7 @@ from curves import deepest, wander
 from support import climb, memory_study, run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replicates", [1, 2])
 @pytest.mark.parametrize("restart", [None, ft.ShrinkPerturb(), ft.Fresh()], ids=repr)
 def test_a_replay_gives_each_trials_value_exactly(replicates, restart):

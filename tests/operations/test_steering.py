@@ -170,6 +170,7 @@ SEARCHES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("search", SEARCHES)
 def test_nothing_after_a_discard_depends_on_what_the_trial_reported(search):
     def objective(trial):
@@ -268,6 +269,7 @@ def test_under_score_best_a_pruned_trial_can_win():
     assert (study.best.number, study.best.value, study.best.checkpoint) == (0, 0.1, "0@1")
 
 
+@pytest.mark.slow
 def test_auto_keeps_a_bounded_number_of_paused_checkpoints_and_clean_frees_them():
     study = random_study(horizon=16, direction="maximize", scheduler=ft.Auto())
     run(study, climb, budget=500)

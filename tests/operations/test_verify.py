@@ -69,6 +69,7 @@ def test_verify_takes_other_wording_for_no_other_decision():
 
 
 # A donor that trained under another scheduler may have saved nothing at the boundary.
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*has no checkpoint at")
 def test_verify_follows_changes_of_scheduler_horizon_and_limits_on_many_workers():
     ft.Study("s", horizon=9, sampler=ft.RandomSampler())

@@ -30,6 +30,7 @@ def trace(figure, name):
     return next(each for each in figure.data if name in (each.name, each.uid))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", APPLY)
 def test_each_plot_gives_a_figure_or_says_why_not(stored, name):
     study, _ = stored(name)

@@ -76,6 +76,7 @@ def test_numbers_are_read_as_other_languages_print_them(written, value):
     assert repr(parse_report(f'forktune: {{"value": {written}}}').value) == repr(value)
 
 
+@pytest.mark.slow
 def test_a_100_mb_line_costs_bounded_memory_and_hides_no_report():
     tracemalloc.start()
     try:

@@ -63,6 +63,7 @@ CLIMB = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("manner", ["wait", "run ahead"])
 @pytest.mark.parametrize("scheduler", [ft.Pbt(2), ft.PromotionAsha(2)], ids=["forks", "pauses"])
 def test_a_program_is_tuned_as_a_function_is(scheduler, manner):
@@ -158,6 +159,7 @@ def family():
     return [int(pid) for file in Path().glob("*.pids") for pid in file.read_text().split()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("end", "state"), [("prune", "pruned"), ("exit", "complete"), ("timeout", "failed")]
 )
@@ -234,6 +236,7 @@ def test_a_program_without_a_proper_result_fails_with_the_reason(source, cause):
     assert cause in failure_of(program(source))
 
 
+@pytest.mark.slow
 def test_reports_arrive_unflushed_past_floods_and_in_pieces():
     source = r"""
         import forktune as ft

@@ -45,6 +45,7 @@ def address(site):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_every_public_name_is_in_the_reference(site):
     text = "".join(page.read_text() for page in site.glob("api*.html"))
     headings = set(re.findall(r'<h\d id="(forktune[\w.]*)"', text))

@@ -400,6 +400,7 @@ def test_a_programs_log_is_named_without_its_folder(report_of, tmp_path):
     assert str(tmp_path) not in data
 
 
+@pytest.mark.slow
 def test_export_writes_the_page_and_nothing_else():
     studies.all_failed("study.db").close()
     before = snapshot()

@@ -43,6 +43,7 @@ def test_pbt_needs_a_population_and_a_bound_on_forks():
         run(memory_study(scheduler=ft.Pbt(3)), climb, trials=5)
 
 
+@pytest.mark.slow
 def test_trials_is_a_total_over_all_runs():
     study = ft.Study("s")
     run(study, quick, trials=10, workers=8)
@@ -75,6 +76,7 @@ def test_each_worker_passes_the_budget_by_at_most_one_report():
     assert 203 <= summary.steps <= 203 + 3 * 5
 
 
+@pytest.mark.slow
 def test_an_attempt_that_reports_nothing_costs_one_step():
     study = memory_study()
     assert run(study, quick, budget=7, workers=3).steps == len(study.trials) == 7
@@ -130,6 +132,7 @@ def test_after_the_timeout_trials_save_and_wait(executor):
     assert study.load_state() == max(trial.reports) == study.ask().start_step
 
 
+@pytest.mark.slow
 def test_a_trial_that_overruns_is_killed_and_the_rest_go_on():
     def objective(trial):
         return time.sleep(600) if trial.number == 1 else 1.0
@@ -192,6 +195,7 @@ def test_twenty_failures_in_a_row_stop_the_run():
     assert (summary.stopped_by, len(study.trials)) == ("failures", 45)
 
 
+@pytest.mark.slow
 def test_quick_failures_do_not_outrun_a_slow_first_trial(tmp_path):
     def objective(trial):
         (tmp_path / str(trial.number)).touch()

@@ -133,6 +133,7 @@ def test_an_inner_run_hands_no_half_result_to_an_outer_one():
     assert states(study) == ["waiting"]
 
 
+@pytest.mark.slow
 def test_a_worker_that_alone_gets_sigterm_dies_of_it():
     def objective(trial):
         if not Path("once").exists():
@@ -146,6 +147,7 @@ def test_a_worker_that_alone_gets_sigterm_dies_of_it():
     assert "killed by SIGTERM" in study.explain()
 
 
+@pytest.mark.slow
 def test_a_fork_of_the_objective_dies_of_sigterm_however_soon_it_comes(executor):
     def objective(trial):
         for _ in range(20):
@@ -159,6 +161,7 @@ def test_a_fork_of_the_objective_dies_of_sigterm_however_soon_it_comes(executor)
     assert run(memory_study(), objective, trials=1, executor=executor).states == {"complete": 1}
 
 
+@pytest.mark.slow
 def test_a_program_that_is_slow_to_stop_holds_up_no_other_worker():
     source = """if True:
         import os, pathlib, signal, sys, time

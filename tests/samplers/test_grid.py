@@ -19,6 +19,7 @@ def cells(study):
     return [tuple(trial.params.values()) for trial in study.trials]
 
 
+@pytest.mark.slow
 def test_four_workers_run_each_cell_once_and_say_that_the_grid_ran_out():
     study = ft.Study("s", sampler=ft.GridSampler(GRID))
     summary = run(study, product, trials=20, workers=4)

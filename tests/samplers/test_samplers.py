@@ -72,6 +72,7 @@ def test_it_finds_the_best_branch_and_tunes_within_it(sampler):
     assert study.best.params["lr"] == pytest.approx(1e-4, rel=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", [*MODELS, AutoSampler])
 @pytest.mark.parametrize("stop", [ft.Prune, ft.Pause])
 def test_it_learns_from_trials_that_never_finish(sampler, stop):
@@ -101,6 +102,7 @@ def test_a_trial_pruned_early_is_not_taken_for_good_by_its_raw_value(sampler):
     assert sum(x >= 0.5 for x in late(search(sampler(), objective, 40, horizon=2), "x")) >= 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", MODELS)
 @pytest.mark.parametrize("failure", ["raises", "nan"])
 def test_it_steers_clear_of_a_failed_region(sampler, failure):
@@ -124,6 +126,7 @@ def test_parallel_suggestions_are_spread(sampler):
     assert len({cell(study.ask()) for _ in range(8)}) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", MODELS)
 @pytest.mark.parametrize("objectives", [2, 5])
 def test_it_spreads_along_a_pareto_front(sampler, objectives):
@@ -163,6 +166,7 @@ OUTCOMES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("sampler", EVERY)
 @pytest.mark.parametrize("objectives", [1, 2])
@@ -191,6 +195,7 @@ def test_a_space_with_few_points_outlasts_them(sampler):
     assert set(late(study, "n", 25)) == {0, 1, 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", EVERY)
 def test_a_trial_with_a_thousand_parameters_is_sampled(sampler):
     def objective(trial):
@@ -220,6 +225,7 @@ def test_sobol_points_follow_the_seed():
     assert set(late(first, "x")).isdisjoint(late(second, "x"))
 
 
+@pytest.mark.slow
 def test_dehb_breeds_better_trials_than_hyperband_draws():
     def objective(trial):
         floor = bowl(trial) + (trial.suggest_categorical("kind", ["a", "b", "c"]) != "b")

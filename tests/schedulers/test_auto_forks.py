@@ -28,6 +28,7 @@ def searched(objective=descend, scheduler=None, limits=None, name="s", **setting
     return study
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -106,6 +107,7 @@ def test_it_seldom_takes_luck_for_gain():
     assert sum(adopted) <= 2
 
 
+@pytest.mark.slow
 def test_its_checkpoints_do_not_grow_with_the_budget():
     most = []
 

@@ -41,6 +41,7 @@ def test_a_bad_argument_is_refused(make, name):
         make()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scheduler", "cause"),
     [

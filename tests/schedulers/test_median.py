@@ -34,6 +34,7 @@ def test_warmup_spares_the_early_steps():
     assert stops(with_peers([1], warmup=4), {4: 9}) == [True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [2, 5, 6, 11])
 @pytest.mark.parametrize("percentile", [0, 25, 50, 90])
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ def test_pasha_climbs_only_while_the_ranking_changes():
     assert pasha_reach(lambda level, step: level if step < 9 else -level) == 27
 
 
+@pytest.mark.slow
 def test_pasha_takes_curves_that_cross_and_cross_back_for_noise():
     def crossing_once(level, step):
         return level if step <= 3 else -level

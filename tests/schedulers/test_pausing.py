@@ -29,6 +29,7 @@ from support import (
 pytestmark = pytest.mark.usefixtures("everywhere")
 
 
+@pytest.mark.slow
 def test_each_of_1000_resumes_runs_exactly_once():
     class TakeTurns(ft.Scheduler):
         forks = False

@@ -19,6 +19,7 @@ def test_pb2_exploits_as_pbt_does():
     assert "the GP expects" in forks[1].reason
 
 
+@pytest.mark.slow
 def test_pb2_follows_an_optimum_that_moves():
     def target(step):
         return 0.2 if step <= 12 else 0.8
@@ -67,6 +68,7 @@ def test_with_too_little_data_it_perturbs():
     assert "(x" in decisions[-1].reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("forks", "low", "high"), [(True, 1.19, 1.2), (False, 0.389, 0.391)])
 def test_forks_solve_the_toy_problem_of_the_pbt_paper(forks, low, high):
     def objective(trial):

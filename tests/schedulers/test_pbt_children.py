@@ -267,6 +267,7 @@ def test_one_worker_and_one_seed_give_one_study(executor):
     assert searched(3, executor=executor) == searched(3) != searched(4)
 
 
+@pytest.mark.slow
 def test_a_study_run_in_slices_equals_one_run_at_once():
     settings = {"horizon": 12, "scheduler": ft.Pbt(3)}
     whole = new_study(**settings)
@@ -295,6 +296,7 @@ def test_pbt_finds_a_schedule_that_no_fixed_value_matches():
     assert study.best.value < best_fixed
 
 
+@pytest.mark.slow
 def test_a_synchronous_population_is_the_same_on_any_number_of_workers():
     def jittery(trial):
         time.sleep(random.random() / 100)

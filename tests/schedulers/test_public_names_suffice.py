@@ -96,6 +96,7 @@ def undocumented_reads(monkeypatch):
     return reads
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", seeded_studies.schedulers(ft.schedulers))
 def test_a_scheduler_decides_the_same_from_outside(outside, undocumented_reads, scenario):
     copy = seeded_studies.schedulers(outside("schedulers"))[scenario]

@@ -150,6 +150,7 @@ def test_other_programs_tables_are_untouched(database):
     assert execute(database, "SELECT * FROM studies") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [

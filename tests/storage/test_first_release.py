@@ -64,6 +64,7 @@ def trained_steps():
     return [tuple(map(int, line.split())) for line in Path("trained.log").read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_it_reads_as_the_release_read_it(name, restored):
     expected = READINGS[name]
     with ft.load(name, restored) as study:
@@ -80,6 +81,7 @@ def test_it_reads_as_the_release_read_it(name, restored):
             assert [type(state).__name__, vars(state)] == saved
 
 
+@pytest.mark.slow
 def test_it_verifies(name, restored):
     own = [scheduler] if (scheduler := script.own_scheduler(name)) else []
     with ft.load(name, restored) as study:
@@ -87,6 +89,7 @@ def test_it_verifies(name, restored):
     assert checked.taken > 0 if name in REVISED else checked == READINGS[name]["verified"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The scheduler asked for a ShrinkPerturb restart")
 def test_it_runs_on_from_its_checkpoints_and_repeats_no_training(name, restored):
     with reopen(name, restored) as study:

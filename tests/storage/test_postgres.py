@@ -77,6 +77,7 @@ def test_opening_and_closing_200_studies_leaks_no_connection(postgres):
     assert connections(postgres) == 1
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_through_a_crash_of_the_server_and_gives_up_if_it_stays_down(monkeypatch):
     def crashing(trial):
         if trial.number == 1:
@@ -239,6 +240,7 @@ def test_a_mistake_gives_a_quick_error_with_its_cause_and_no_password(postgres_s
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_server_that_never_answers_is_given_up_on():
     with socket.create_server((HOST, 0)) as silent, pytest.raises(ft.StorageError, match="timeout"):
         ft.Study("s", storage=f"postgresql://tester@{HOST}:{silent.getsockname()[1]}/postgres")

@@ -48,17 +48,20 @@ def test_no_built_in_is_left_out():
     assert {type(make()) for make in BUILT_IN.values()} == schedulers - {ft.Scheduler}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_built_in_schedulers_conform(name):
     check_scheduler(BUILT_IN[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_built_in_schedulers_are_made_again_from_the_log(name):
     ft.Study("s", horizon=27, scheduler=BUILT_IN[name]())
     assert ft.load("s").ask(trials=1).number == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sampler", [ft.RandomSampler, ft.SobolSampler, ft.TpeSampler, ft.GpSampler, AutoSampler]
 )
@@ -82,6 +85,7 @@ class StopsEveryone(ft.NopScheduler):
         return [Stop(number, "Rule 1.") for number in study.by_state[ft.TrialState.RUNNING]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("check", "make"),
     [

@@ -26,6 +26,7 @@ def seen_together(count, **options):
     return sorted((trial.attrs["gpus"] for trial in study.trials), key=str)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("visible", "each", "expected"),
     [

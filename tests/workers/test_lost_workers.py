@@ -3,6 +3,8 @@ import signal
 import time
 from pathlib import Path
 
+import pytest
+
 from support import alive, memory_study, run, states, wait_until
 
 
@@ -21,6 +23,7 @@ def test_a_trial_that_kills_its_worker_fails_alone():
     assert Path("starts").read_text().count("1") == 3
 
 
+@pytest.mark.slow
 def test_a_new_checkpoint_clears_the_count_of_losses():
     def objective(trial):
         for step in trial.steps():
