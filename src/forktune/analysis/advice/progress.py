@@ -44,13 +44,14 @@ def stalled(evidence: Evidence) -> Iterator[Finding]:
     best, numbers = evidence.loss(complete[0]), sorted(trial.number for trial in evidence.ranked)
     about_best = best + _TRIFLE * _gap(evidence)
     level = [trial.number for trial in complete if evidence.loss(trial) <= about_best]
-    since = sum(number > min(level) for number in numbers)
+    first = min(level)
+    since = sum(number > first for number in numbers)
     # By luck alone, the best of a random search is often among its first trials.
     needed = _SHARE_WITHOUT_GAIN if len(level) > _REPEATS_OF_THE_BEST else 0.97
     if since >= max(_FEWEST_WITHOUT_GAIN, needed * len(numbers)):
         yield Finding(
             "stalled",
-            f"The search has stopped improving: trial {min(level)} was already at about the best "
+            f"The search has stopped improving: trial {first} was already at about the best "
             f"value, {evidence.value(best):.6g}, and {since} trials since have added nothing.",
             "Stop here, or change the search: widen the ranges, or add a parameter.",
         )
