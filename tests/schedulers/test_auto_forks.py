@@ -11,8 +11,8 @@ from support import checkpoint_folders, children, random_study, run, succeeded, 
 HORIZON = 32
 
 
-def descend(trial, *, obeys=True):
-    lr = trial.suggest_float("a", 1e-3, 0.9, log=True)
+def descend(trial, *, obeys=True, **default):
+    lr = trial.suggest_float("a", 1e-3, 0.9, log=True, **default)
     loss, first = trial.load_state(init=lambda: (1.0, lr))
     rate = lr if obeys else first
     for step in trial.steps():
@@ -71,6 +71,24 @@ def test_plain_auto_lets_slow_starters_through_when_fast_ones_level_off():
     for study in studies:
         run(study, descend, budget=20 * HORIZON)
     assert sum(study.best.value for study in studies) / len(studies) < 0.08
+
+
+@pytest.mark.parametrize("given", ["default", "enqueued"])
+def test_it_does_not_learn_its_ramp_from_poor_values_that_the_user_gave(given):
+    study = ft.Study("s", storage=":memory:", horizon=HORIZON, scheduler=ft.Auto(fork=True), seed=0)
+    if given == "enqueued":
+        study.enqueue({"a": 0.002})
+    default = {"default": 0.002} if given == "default" else {}
+    run(study, lambda trial: descend(trial, **default), budget=10 * HORIZON)
+    assert study.trials[0].state == "complete"
+    assert 0 not in {child.parent for child in children(study)}
+    assert study.best.parent is not None
+
+
+def test_it_forks_the_defaults_if_the_search_finds_nothing_better():
+    study = searched(lambda trial: descend(trial, default=0.15), limits={"budget": 3 * HORIZON})
+    assert study.lineage()[0].number == 0
+    assert study.best.value < study.trials[0].value
 
 
 def test_it_needs_a_limit_to_plan_by():

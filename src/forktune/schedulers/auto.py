@@ -106,9 +106,9 @@ class Auto(BuiltInScheduler):
         ):
             return ["Auto(fork=True) cannot fork without checkpoints. Pass state= to trial.report."]
         return [
-            f"Forks with other values of {name!r} trained exactly as their parent did, so the "
-            "objective ignores it after loading. Apply it to the loaded state, or if it only "
-            "matters at the start, pass frozen=True."
+            f"Forks with other values of {name!r} trained exactly as their parent did. Either "
+            "its effect is too small to show, or the objective ignores it after loading. Apply it "
+            "to the loaded state, or if it only matters at the start, pass frozen=True."
             for name in self._forks(study).ignored_parameters(trial)
         ]
 

@@ -1,6 +1,6 @@
 """Which forks `Auto(fork=True)` makes, and when.
 
-1. Once a trial is complete, each of its parameters is probed both ways, near the horizon.
+1. Once a searched trial is complete, the leader's parameters are probed both ways near the horizon.
 2. The changes that helped are tried together as a ramp, over the last quarter and then the last
    half of training.
 3. If a ramp clearly pays, later trials finish by it, and the end of the limit goes on refining it
@@ -82,7 +82,7 @@ class ForkPlan:
 
     def finish_by_ramp(self, trial: TrialView, step: int) -> Fork | None:
         """Return the fork that takes over from a searched trial at `step`, if a ramp has paid."""
-        if (recipe := self._recipe) is None or trial.source != "sampled" or trial.protected:
+        if (recipe := self._recipe) is None or not _was_searched(trial):
             return None
         if not trial.step_before(step) < recipe.start <= step or not trial.has_checkpoint(step):
             return None
@@ -94,7 +94,7 @@ class ForkPlan:
 
     def needs_a_complete_trial(self, leader: TrialView) -> bool:
         """Whether the leader must finish now, for forks to be tried within the limit."""
-        if self._allowance is None or self._leaders or self._probed:
+        if self._allowance is None or self._has_a_searched_result or self._probed:
             return False
         steps = self._horizon - (leader.last_step or 0) + self._steps_to_test(leader)
         needed, left = self._allowance.to_train(leader, steps), self._allowance.left
@@ -147,7 +147,8 @@ class ForkPlan:
         elif leaders and leaders[0] not in probed and len(probed) < _MOST_ROOTS_PROBED:
             leader = self._study.trials[leaders[0]]
             steps = self._steps_to_test(leader)
-            if self._fits(leader, steps // 2) and (not probed or self._is_late(leader, steps)):
+            is_first = not probed and self._has_a_searched_result
+            if self._fits(leader, steps // 2) and (is_first or self._is_late(leader, steps)):
                 yield from self._tests_on(leader.number)
 
     def _tests_on(self, root: int) -> Iterator[Proposal]:
@@ -206,11 +207,17 @@ class ForkPlan:
 
     @cached_property
     def _leaders(self) -> list[int]:
-        """The searched trials that trained to the horizon and can be probed, the best first."""
+        """The roots that trained to the horizon and can be probed, the best first."""
         trials = (self._study.trials[number] for number in self._experiments.complete)
         scored = sorted((score_of(self._study, t, self._index), t.number) for t in trials)
         found = (n for loss, n in scored if loss < math.inf and len(self._points(n)) > 1)
         return list(islice(found, _LEADERS_KEPT))
+
+    @cached_property
+    def _has_a_searched_result(self) -> bool:
+        """The user's own values finish first, and may be so poor that what helps them misleads."""
+        trials = (self._study.trials[number] for number in self._experiments.complete)
+        return bool(self._leaders) and any(map(_was_searched, trials))
 
     @cached_property
     def _probed(self) -> list[int]:
@@ -325,6 +332,10 @@ class ForkPlan:
                     study.trials[experiment.root] if experiment else trial, end - step
                 )
         return total
+
+
+def _was_searched(trial: TrialView) -> bool:
+    return trial.source == "sampled" and not trial.protected
 
 
 def _is_a_plain_ratio(value: float) -> bool:
