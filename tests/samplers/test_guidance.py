@@ -63,6 +63,31 @@ def test_draws_start_near_good_defaults(sampler):
     assert statistics.mean(guided) < statistics.mean(cold) / 2
 
 
+def with_curves(default, seed):
+    def objective(trial):
+        floor = bowl(default=default)(trial)
+        for step in trial.steps():
+            trial.record_checkpoint(f"{trial.number}@{step}")
+            trial.report(floor + 30 / step, step)
+
+    study = ft.Study("s", storage=":memory:", horizon=32, scheduler=ft.Auto(), seed=seed)
+    run(study, objective, budget=4 * 32)
+    return study
+
+
+def test_poor_defaults_are_soon_left_though_the_baseline_got_furthest():
+    def followers(default):
+        studies = [with_curves(default, seed) for seed in range(5)]
+        return sum("the defaults" in s.explain(n) for s in studies for n in range(1, 20))
+
+    assert followers(0.1) <= 10 < 40 <= followers(0.8)
+
+
+def test_a_poor_baseline_is_no_sign_that_slow_starters_win():
+    # If it were, the rungs would let the first 20 through, and leave no steps for new trials.
+    assert statistics.mean(len(with_curves(0.1, seed).trials) for seed in range(5)) > 24
+
+
 @each_sampler
 def test_an_earlier_study_guides_by_rank_though_all_else_differs(sampler):
     source = searched(

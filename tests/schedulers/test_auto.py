@@ -52,7 +52,7 @@ def test_a_reason_gives_the_value_its_score_and_the_bar():
         for step, value in enumerate(curve, 1):
             trial.report(value, step)
     assert study.trials[2].reason == (
-        "At step 2, 5 (scored 4.35) ranked 3rd of 3, and the best 2 continue (3.4 or better)."
+        "At step 2, 5 (scored 4.5) ranked 3rd of 3, and the best one continues (1.6 or better)."
     )
 
 
@@ -65,8 +65,8 @@ def test_without_checkpoints_it_only_prunes_and_does_not_warn():
 
 def test_it_starts_many_trials_before_it_trains_any():
     study = auto()
-    run(study, learner(), budget=23)
-    assert [reach(trial) for trial in study.trials] == [1] * 23
+    run(study, learner(), budget=19)
+    assert [reach(trial) for trial in study.trials] == [1] * 19
     run(study, learner(), budget=80)
     assert study.best.state == "complete"
 

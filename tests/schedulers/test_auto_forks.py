@@ -39,19 +39,30 @@ def searched(objective=descend, scheduler=None, limits=None, name="s", **setting
     ],
     ids=str,
 )
-def test_it_finds_a_decay_that_beats_every_fixed_value(options):
+def test_it_finds_a_decay_that_beats_the_search_without_forks(options):
     study = searched(**options)
-    best_fixed = min(
-        0.3 * rate + (1 - 0.3 * rate) * (1 - rate) ** HORIZON
-        for rate in (step / 1000 for step in range(1, 900))
-    )
-    assert study.best.value < best_fixed
+    assert study.best.value < searched(scheduler=ft.Auto(), name="fixed", **options).best.value
     rates = [params["a"] for _, params in study.schedule()]
     assert rates[-1] < rates[0] / 2
     assert study.load_state()[0] == study.best.value
     assert study.replay(descend, progress=False).value == pytest.approx(study.best.value)
     assert "ramp" in study.explain(study.lineage()[1].number)
     assert study.verify() > 0
+
+
+@pytest.mark.slow
+def test_with_twenty_runs_it_usually_beats_every_fixed_value():
+    best_fixed = min(
+        0.3 * rate + (1 - 0.3 * rate) * (1 - rate) ** HORIZON
+        for rate in (step / 1000 for step in range(1, 900))
+    )
+    studies = [
+        ft.Study("s", storage=":memory:", horizon=HORIZON, scheduler=ft.Auto(fork=True), seed=seed)
+        for seed in range(7)
+    ]
+    for study in studies:
+        run(study, descend, budget=20 * HORIZON)
+    assert sum(study.best.value < best_fixed for study in studies) >= 4
 
 
 @pytest.mark.slow

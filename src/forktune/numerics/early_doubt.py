@@ -13,6 +13,7 @@ _LEADERS = 3
 _AT_FIRST, _PER_TURNED_SHARE, _PER_SHARE_AHEAD = 0.15, 0.5, 2.15
 # The doubt moves in steps of a quarter, so that one trial seldom changes the rules.
 _GRADES = 4
+_FEWEST_TO_COMPARE = 3
 
 
 class EarlyDoubt:
@@ -27,6 +28,7 @@ class EarlyDoubt:
         self._best = Ranking("minimize")
         self._turned: set[int] = set()
         self._far: set[int] = set()
+        self._unjudged: set[int] = set()
         self._horizon = 1
 
     @staticmethod
@@ -40,11 +42,14 @@ class EarlyDoubt:
                 ranking.discard(number)
             self._turned.discard(number)
             self._far.discard(number)
+            self._unjudged.discard(number)
         is_evidence = trial.counts and trial.parent is None and len(study.directions) == 1
         if not is_evidence or not (seen := outlooks(study, trial)):
             return
         for level, outlook in seen.items():
             self._rungs[level].put(number, outlook.step, outlook.scores[0])
+        if trial.protected or trial.source != "sampled":
+            self._unjudged.add(number)
         last = seen[max(seen)]
         if math.isfinite(last.best):
             self._best.put(number, last.step, last.best)
@@ -75,6 +80,11 @@ class EarlyDoubt:
         shares = self._shares_ahead(level, past=level)
         return sum(shares) / (len(shares) + 0.5)  # One or two leaders are weak evidence.
 
+    def share_ahead_of(self, trial: int) -> float | None:
+        """Return the share of its rivals that lead a trial, on the highest rung that has a few."""
+        rung = self._rungs.get(self._highest_shared(trial, _FEWEST_TO_COMPARE))
+        return None if rung is None else rung.ahead_of(trial) / (len(rung) - 1)
+
     @property
     def _first_level(self) -> int:
         return (rungs_below(self._horizon) or (self._horizon,))[0]
@@ -83,4 +93,17 @@ class EarlyDoubt:
         """Return the share of the rung that was ahead of each leader that has trained far."""
         rung, far = self._rungs[level], max(self._horizon / 4, past + 1)
         leaders = (leader.trial for leader in self.leaders() if leader.step >= far)
-        return [rung.ahead_of(trial) / len(rung) for trial in leaders]
+        return [rung.ahead_of(trial) / len(rung) for trial in leaders if self._has_won(trial)]
+
+    def _has_won(self, trial: int) -> bool:
+        """A trial that passed no cuts, such as the baseline, may lead just by having gone first."""
+        if trial not in self._unjudged:
+            return True
+        if 4 * (level := self._highest_shared(trial, 2)) < self._horizon:
+            return False
+        return 3 * self._rungs[level].ahead_of(trial) < len(self._rungs[level])
+
+    def _highest_shared(self, trial: int, fewest: int) -> int:
+        """Return the highest of a trial's rungs on which so many trials stand, or 0."""
+        full = (item for item in self._rungs.items() if len(item[1]) >= fewest)
+        return max((level for level, rung in full if rung.place_of(trial) is not None), default=0)

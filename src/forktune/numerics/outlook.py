@@ -13,11 +13,11 @@ from forktune.core.view import StudyView
 
 _MOST_RUNGS = 6
 # The weight of the value in a score. The rest is that of the best value so far.
-_VALUE_WEIGHT = 0.35
+_VALUE_WEIGHT = 0.5
 # How much of the gain since the last rung a score expects again.
 _MOMENTUM = 0.2
 # How much of it a forecast expects again, for each rung that is still to come.
-_PERSISTENCE = 0.7
+_PERSISTENCE = 1.2
 _REPORTS_TO_SEE_A_TURN = 2
 # A turn is a rise of this many of the curve's own moves from report to report. Less is noise.
 _MOVES_IN_A_TURN = 1.5

@@ -33,7 +33,7 @@ class AutoSampler(JointSampler):
     """
 
     stored_name = "AutoSampler"
-    revision = 2
+    revision = 3
 
     def _propose(
         self, study: StudyView, trial: TrialView, evidence: "Evidence", rng: "Generator"

@@ -19,6 +19,7 @@ from forktune.core.events import Source
 from forktune.core.records import TrialView
 from forktune.core.space import Numeric, Space
 from forktune.core.view import StudyView
+from forktune.numerics.early_doubt import EarlyDoubt
 
 DEFAULTS = "the defaults"
 
@@ -121,7 +122,13 @@ def _odds(study: StudyView, name: str) -> dict[str, float]:
     of_sources, of_none = merit(sources, _USUAL_MERIT), merit([None], _USUAL_MERIT)
     priors = {str(label): (_ODDS_OF_SOURCES / len(sources), of_sources) for label in sources}
     if study.baseline is not None:
-        priors[DEFAULTS] = (_ODDS_OF_DEFAULTS, _USUAL_MERIT)
+        trust = 1.0
+        # The baseline is never stopped, so how far it got says nothing. Its rank at a rung does.
+        share = EarlyDoubt.of(study).share_ahead_of(study.baseline) if study.horizon else None
+        if share is not None:
+            standings.pop(study.baseline, None)
+            trust = math.exp(-share / _MERIT_SCALE) / _USUAL_MERIT
+        priors[DEFAULTS] = (trust * _ODDS_OF_DEFAULTS, _USUAL_MERIT)
     return {
         guide: odds
         * (merit([guide], prior) / of_none) ** 2

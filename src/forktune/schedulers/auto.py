@@ -24,13 +24,14 @@ from forktune.schedulers.auto_forks import ForkPlan
 from forktune.schedulers.auto_rungs import SPARE_TURNED, AutoRung, AutoRungs, Cut
 from forktune.schedulers.base import BuiltInScheduler
 
-_SHARE, _FIRST_SHARE, _SHARE_OF_INSTANCES = 0.4, 0.3, 1 / 3
+_SHARE, _FIRST_SHARE, _SHARE_OF_INSTANCES = 1 / 3, 0.2, 1 / 3
 # What full doubt of early ranks adds: to the first rung's share, and as a second lane above it.
 _WIDENING, _SECOND_LANE = 0.25, 0.2
-# A rung lets through twice the share that stood ahead of today's leaders there, up to this much.
-_ROOM_FOR_LAG, _WIDEST = 2, 0.9
+# A rung lets through this many times the share that was ahead of today's leaders, up to a limit.
+# The leaders were found through the same cuts, so the best may well start further back.
+_ROOM_FOR_LAG, _WIDEST = 3, 0.9
 # Starting trials takes this share of a horizon's steps, or of a limit on cost if that is sooner.
-_OPENING_HORIZONS, _OPENING_SHARE_OF_COST = 0.75, 0.1
+_OPENING_HORIZONS, _OPENING_SHARE_OF_COST = 0.6, 0.1
 # If no trial is complete by then, curves that have turned for the worse go on after all.
 _HORIZONS_BEFORE_ANY_WILL_DO = 4
 # What finishing a leader is taken to cost, over its estimate.
@@ -65,7 +66,7 @@ class Auto(BuiltInScheduler):
     """
 
     stored_name = "Auto"
-    revision = 2
+    revision = 3
 
     fork: bool = field(default=False, kw_only=True, metadata={"omit_default": True})
 

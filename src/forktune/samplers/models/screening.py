@@ -16,12 +16,12 @@ from forktune.samplers.models.evidence import FAILED, Evidence
 from forktune.samplers.models.history import grown
 
 # The draws for one trial. They grow once five full runs are spent, as the model is then better.
-_DRAWS, _MOST_DRAWS, _RUNS_BEFORE_MORE, _DRAW_GROWTH = 4, 24, 5, 0.8
+_DRAWS, _MOST_DRAWS, _RUNS_BEFORE_MORE, _DRAW_GROWTH = 4, 24, 5, 1.1
 # Each rung counts this much more than the one below, and more again if early ranks mislead.
 _GROWTH, _GROWTH_IN_DOUBT = 1.6, 0.8
 _RIDGE = 6.0
 # From then on, this share of the trials is drawn around the leaders.
-_RUNS_BEFORE_LOCAL, _LOCAL_SHARE, _LOCAL_SPREAD = 4.5, 0.6, 0.2
+_RUNS_BEFORE_LOCAL, _LOCAL_SHARE, _LOCAL_SPREAD = 4.5, 0.6, 0.25
 # The promise that a draw must add for each factor of e in its cost, while nothing is yet spent.
 _PRICE = 0.5
 _MOST_PER_RUNG = 150
