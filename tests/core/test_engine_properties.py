@@ -164,6 +164,10 @@ class World:
                 self.disk -= set(event.refs)
             if isinstance(event, events.Forked):
                 assert {checkpoint.ref for checkpoint in event.checkpoints} <= self.disk
+                assert not view.trials[event.parent].discarded
+        self.check_view(view)
+
+    def check_view(self, view):
         owned = [attempt[:2] for attempt in view.open_attempts]
         assert len(owned) == len(set(owned))
         assert {number for number, _ in owned} == {
@@ -288,16 +292,7 @@ class World:
 class SteeredWorld(World):
     """A user also stops, resumes, forks, discards and adds trials, and changes the settings."""
 
-    def check(self, new_events):
-        view = self.view
-        assert fingerprint(fold(self.log)) == fingerprint(view)
-        for event in new_events:
-            self.seen[type(event).__name__] += 1
-            if isinstance(event, events.CheckpointsDeleted):
-                self.disk -= set(event.refs)
-            if isinstance(event, events.Forked):
-                assert {checkpoint.ref for checkpoint in event.checkpoints} <= self.disk
-                assert not view.trials[event.parent].discarded
+    def check_view(self, view):
         for trial in view.trials:
             assert not trial.discarded or trial.state.finished
             assert (
