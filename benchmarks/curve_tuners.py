@@ -46,6 +46,14 @@ def ours(scheduler, sampler=None, **options):
 
 
 RANDOM = ft.RandomSampler()
+ABLATIONS = {
+    "Auto, random": ours(ft.Auto(), RANDOM),
+    **without("turn rule", (outlook, "_has_turned", lambda *_: False)),
+    **without("doubt", (EarlyDoubt, "level", lambda *_: 0.0)),
+    **without("room for lag", (EarlyDoubt, "lag", lambda *_: 0.0)),
+    **without("opening", (ft.Auto, "_opening", lambda *_: None)),
+    **without("score", (outlook, "_VALUE_WEIGHT", 1), (outlook, "_MOMENTUM", 0)),
+}
 TUNERS = {
     "Auto": ours(ft.Auto()),
     **PEERS,
@@ -53,12 +61,7 @@ TUNERS = {
     "Auto, no checkpoints": ours(ft.Auto(), checkpoints=False),
     "Auto, 16 workers": ours(ft.Auto(), workers=16, full_runs=2 * FULL_RUNS),
     "Auto, 256 workers": ours(ft.Auto(), workers=256, full_runs=15 * FULL_RUNS),
-    "Auto, random": ours(ft.Auto(), RANDOM),
-    **without("turn rule", (outlook, "_has_turned", lambda *_: False)),
-    **without("doubt", (EarlyDoubt, "level", lambda *_: 0.0)),
-    **without("room for lag", (EarlyDoubt, "lag", lambda *_: 0.0)),
-    **without("opening", (ft.Auto, "_opening", lambda *_: None)),
-    **without("score", (outlook, "_VALUE_WEIGHT", 1), (outlook, "_MOMENTUM", 0)),
+    **ABLATIONS,
     "PromotionAsha, random": ours(ft.PromotionAsha(), RANDOM),
     "Dehb": ours(ft.Dehb()),
 }

@@ -9,11 +9,12 @@ finished search in a file, and only searches that are not in it are run.
 import argparse
 import json
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from curve_tasks import load_tasks
-from curve_tuners import FULL_RUNS, PEERS, TUNERS
+from curve_tuners import ABLATIONS, FULL_RUNS, PEERS, TUNERS
 from scipy.stats import t as student
 
 SHOWN = (5, 10, 20)
@@ -82,6 +83,18 @@ def saving(ours, theirs):
     return f"{FULL_RUNS / runs_to_reach(ours, theirs[:, -1].mean()):.1f} ({low:.1f} to {high:.1f})"
 
 
+def left_out(designs):
+    """For each family: the design that is best on all the others, and its regret on this one."""
+    families = list(next(iter(designs.values())).families)
+
+    def elsewhere(family, name):
+        return sum(designs[name].of("trace", x)[:, 29:].mean() for x in families if x != family)
+
+    for family in families:
+        chosen = min(designs, key=partial(elsewhere, family))
+        yield [family, chosen, *(cell(designs[chosen].after(runs, family)) for runs in SHOWN)]
+
+
 def report(figures):
     print_table(
         ["Regret after full runs", *map(str, SHOWN), "Of the best trial", "Resumes", "ms a trial"],
@@ -105,6 +118,9 @@ def report(figures):
         if (whole := name.rpartition(", ")[0]) in figures and "workers" not in name:
             gaps = (ablated.of("trace") - figures[whole].of("trace"))[:, 29:].mean(axis=1)
             print(f"{name}: mean regret from 3 runs on is {cell(gaps, '+')} against {whole}")
+    designs = {name: f for name, f in figures.items() if name in ("Auto", *ABLATIONS)}
+    if len(designs) > 1 and len(families) > 1:
+        print_table(["Left out", "Best on the rest", *map(str, SHOWN)], left_out(designs))
     if auto := figures.get("Auto"):
         for name in filter(figures.__contains__, [*PEERS]):
             ratio = saving(auto.of("trace"), figures[name].of("trace"))

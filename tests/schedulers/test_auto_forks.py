@@ -102,6 +102,22 @@ def test_it_forks_the_defaults_if_the_search_finds_nothing_better():
     assert study.best.value < study.trials[0].value
 
 
+def test_a_trial_that_is_already_better_than_the_ramps_result_is_probed_afresh():
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        root, first = trial.load_state(init=lambda: (trial.number, x))
+        # Raising x helps the poor trials that start first, and harms the good ones after them.
+        loss = 2 - (x - first) + first / 10 if root < 25 else 1 + (x - first) - first / 10
+        for step in trial.steps():
+            trial.report(loss + 0.1 / step, step, state=(root, first))
+
+    study = ft.Study("s", storage=":memory:", horizon=HORIZON, scheduler=ft.Auto(fork=True), seed=0)
+    run(study, objective, budget=10 * HORIZON)
+    values = [params["x"] for _, params in study.schedule()]
+    assert values[-1] < values[0]
+    assert study.verify() > 0
+
+
 def test_it_needs_a_limit_to_plan_by():
     with pytest.raises(ft.InvalidArgumentError, match="budget="):
         searched(limits={"trials": 5})

@@ -5,6 +5,7 @@
    half of training.
 3. If a ramp clearly pays, later trials finish by it, and the end of the limit goes on refining it
    for the leader. If none does, the search goes on, and a later leader is tried once more.
+4. A trial that beats the ramp's result without it has outgrown that ramp, and is probed afresh.
 """
 
 import math
@@ -15,6 +16,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from forktune.core.decisions import Continue, Decision, Fork, Prune
+from forktune.core.ranking import as_loss
 from forktune.core.records import TrialView
 from forktune.core.view import StudyView
 from forktune.core.wording import at_step, show
@@ -86,6 +88,8 @@ class ForkPlan:
             return None
         if not trial.step_before(step) < recipe.start <= step or not trial.has_checkpoint(step):
             return None
+        if self._has_outgrown(trial, recipe):
+            return None
         experiment = recipe._replace(root=trial.number, start=step)
         if experiment in self._experiments.chains or not self._has_forks_for(experiment):
             return None
@@ -142,14 +146,25 @@ class ForkPlan:
             yield from self._tests_on(probed[-1])
             if any(self._outcome(each).is_pending for each in self._tried_on(probed[-1])):
                 return
+        if leaders and self._is_due_for_probes(self._study.trials[leaders[0]]):
+            yield from self._tests_on(leaders[0])
         if recipe := self._recipe:
             yield from self._refinements(recipe)
-        elif leaders and leaders[0] not in probed and len(probed) < _MOST_ROOTS_PROBED:
-            leader = self._study.trials[leaders[0]]
-            steps = self._steps_to_test(leader)
-            is_first = not probed and self._has_a_searched_result
-            if self._fits(leader, steps // 2) and (is_first or self._is_late(leader, steps)):
-                yield from self._tests_on(leader.number)
+
+    def _is_due_for_probes(self, leader: TrialView) -> bool:
+        probed, steps = self._probed, self._steps_to_test(leader)
+        if leader.number in probed or len(probed) >= _MOST_ROOTS_PROBED:
+            return False
+        if not self._fits(leader, steps // 2):
+            return False
+        if recipe := self._recipe:
+            return self._has_outgrown(leader, recipe)
+        return (not probed and self._has_a_searched_result) or self._is_late(leader, steps)
+
+    def _has_outgrown(self, trial: TrialView, recipe: Experiment) -> bool:
+        """What helped a much worse model may be the wrong change for this one."""
+        loss = as_loss(trial.curve.values[-1][self._index], self._study.directions[self._index])
+        return loss < self._outcome(recipe).loss
 
     def _tests_on(self, root: int) -> Iterator[Proposal]:
         """Yield the probes, and after them each ramp, if the one before it has paid."""
