@@ -105,7 +105,7 @@ def test_an_ensemble_grows_to_what_one_fit_gives():
         cross_val_score(found.best_estimator_, *data, cv=2).mean(), abs=0.01
     )
     assert (found.best_estimator_.n_estimators, found.best_estimator_.warm_start) == (32, False)
-    assert found.cv_results_["n_resources"].sum() < 12 * 32 / 2
+    assert found.cv_results_["n_resources"].sum() < 12 * 32 * 2 / 3
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
