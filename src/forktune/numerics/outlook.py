@@ -118,3 +118,9 @@ def _score(loss: float, best: float, earlier_best: float, momentum: float) -> fl
     level = loss if loss == best else _VALUE_WEIGHT * loss + (1 - _VALUE_WEIGHT) * best
     score = level - (momentum * gain if math.isfinite(gain) else 0)
     return score if math.isfinite(score) else loss
+
+
+def reached(study: StudyView, trial: TrialView) -> int:
+    """Return the trial's last step, or how many instances it has reported."""
+    # The core has its twin, but algorithms use only public names.
+    return (trial.last_step or trial.start_step) if study.settings.ordered else len(trial.curve)

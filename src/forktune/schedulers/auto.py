@@ -12,13 +12,12 @@ from forktune.core.ranking import as_loss
 from forktune.core.records import TrialView
 from forktune.core.sampler import Sampler
 from forktune.core.settings import Limits, Settings
-from forktune.core.standings import reached
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import at_step, count, show
 from forktune.numerics.allowance import Allowance, dearest_affordable, in_cost
 from forktune.numerics.early_doubt import EarlyDoubt
-from forktune.numerics.outlook import rungs_below
+from forktune.numerics.outlook import reached, rungs_below
 from forktune.samplers import AutoSampler, GridSampler
 from forktune.schedulers.auto_experiments import fork_points
 from forktune.schedulers.auto_forks import ForkPlan

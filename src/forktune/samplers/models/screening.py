@@ -7,12 +7,11 @@ import numpy as np
 
 from forktune.core.ranking import as_loss
 from forktune.core.records import TrialView
-from forktune.core.standings import reached
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.numerics.allowance import Allowance, dearest_affordable
 from forktune.numerics.arrays import Array, evenly, mid_ranks, standardised
-from forktune.numerics.outlook import outlooks, rungs_below
+from forktune.numerics.outlook import outlooks, reached, rungs_below
 from forktune.samplers.models.evidence import FAILED, Evidence
 from forktune.samplers.models.history import grown
 
