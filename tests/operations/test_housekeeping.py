@@ -42,6 +42,17 @@ def test_save_overwrites_only_an_earlier_save_of_the_same_study():
     assert snapshot("winner") == before
 
 
+def test_save_keeps_a_checkpoint_folder_that_the_user_added_to_an_earlier_save():
+    study = tuned()
+    study.save("winner", study.add_trial({"x": 0.5}, -99.0))
+    Path("winner/checkpoint").mkdir()
+    Path("winner/checkpoint/mine.pt").write_text("weights")
+    before = snapshot("winner")
+    with pytest.raises(ft.InvalidArgumentError, match="checkpoint exists"):
+        study.save("winner")
+    assert snapshot("winner") == before
+
+
 def test_delete_takes_one_studys_checkpoints_and_leaves_the_others(database):
     gone, kept = (tuned(name, storage=database, checkpoints="saved") for name in ("gone", "kept"))
     weights = Path(gone.best.checkpoint)

@@ -47,7 +47,7 @@ def save(driver: Driver, folder: str | os.PathLike[str], number: int | None) -> 
             driver.warn(message, message)
             del sources[name]
     try:
-        earlier = _earlier_save(target, documents[_SCORE_FILE]["study"], [*documents, *sources])
+        earlier = _earlier_save(target, documents[_SCORE_FILE]["study"], [*documents], [*sources])
         _write(target, documents, sources, earlier)
     except OSError as error:
         raise StorageError(f"Cannot save in {target}: {error.strerror or error}.") from error
@@ -82,18 +82,19 @@ def _score(view: StudyView, trial: TrialView, checkpoints: dict[str, Checkpoint]
     }
 
 
-def _earlier_save(target: Path, study: str, names: list[str]) -> list[str]:
+def _earlier_save(target: Path, study: str, files: list[str], folders: list[str]) -> list[str]:
     """Return the checkpoints of this study's last save there. Nothing else may be overwritten."""
     earlier: dict[str, Any] = {}
     with suppress(OSError, ValueError, TypeError):
         earlier = dict(json.loads((target / _SCORE_FILE).read_bytes()))
     is_ours = "forktune" in earlier and earlier.get("study") == study
-    if not is_ours and (taken := [name for name in names if (target / name).exists()]):
+    listed = earlier.get("checkpoints", ()) if is_ours else ()
+    new = [name for name in folders if name not in listed] if is_ours else [*files, *folders]
+    if taken := [name for name in new if (target / name).exists()]:
         raise InvalidArgumentError(
             f"{target / taken[0]} exists, and is not from a save of this study. Name another "
             "folder, or remove it."
         )
-    listed = earlier.get("checkpoints", ()) if is_ours else ()
     return [path.name for path in target.glob("checkpoint*") if path.name in listed]
 
 
