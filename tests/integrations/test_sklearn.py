@@ -9,6 +9,7 @@ from sklearn.metrics import f1_score
 from sklearn.model_selection import GroupKFold, RandomizedSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.random_projection import GaussianRandomProjection
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -125,6 +126,35 @@ def test_partial_fit_and_pipelines_grow_too(model, space, resource):
         model, space, resource=resource, scoring="roc_auc_ovr", n_jobs=2, random_state=0
     )
     assert found.fit(*load_iris(return_X_y=True)).best_score_ > 0.9
+
+
+def test_a_growing_model_meets_the_same_features_at_each_step():
+    model = make_pipeline(
+        StandardScaler(), GaussianRandomProjection(12), RandomForestClassifier(48, random_state=0)
+    )
+    space = {"randomforestclassifier__max_depth": [6]}
+    found = SearchCV(model, space, resource="randomforestclassifier__n_estimators").fit(*WINE)
+    assert found.best_score_ > 0.7  # It is about 0.9, and 0.4 if each step draws a new projection.
+    assert found.best_estimator_[1].random_state is None
+
+
+def test_settings_that_partial_fit_refuses_grow_by_warm_start():
+    model = SGDClassifier(max_iter=32, random_state=0)
+    X, y = StandardScaler().fit_transform(WINE[0]), WINE[1]
+    found = SearchCV(model, {"class_weight": ["balanced"]}, resource="max_iter").fit(X, y)
+    assert found.best_score_ > 0.9
+
+
+@pytest.mark.parametrize(
+    ("model", "resource"),
+    [
+        (SGDClassifier(max_iter=4, early_stopping=True), "max_iter"),
+        (GradientBoostingRegressor(n_estimators=4, n_iter_no_change=1), "n_estimators"),
+    ],
+)
+def test_growing_an_estimator_that_stops_early_is_warned_of(model, resource):
+    with pytest.warns(ft.ForktuneWarning, match="early stopping starts afresh"):
+        SearchCV(model, {"tol": [1e-3]}, resource=resource, refit=False).fit(*WINE)
 
 
 @pytest.mark.parametrize(
