@@ -10,12 +10,15 @@ SCRIPT = """
     import forktune as ft
 
     SCALE = 2
+    BOUNDS = (0, 1)
 
-    def loss(x):
-        return SCALE * x
+    def loss(x, *, offset=0):
+        return SCALE * x + offset + penalties["square"](x)
+
+    penalties = {"square": lambda x: x**2}
 
     def objective(trial):
-        return loss(trial.suggest_float("x", 0, 1))
+        return loss(trial.suggest_float("x", *BOUNDS))
 
     study = ft.Study("s")
     study.run(objective, trials=len(study.trials) + 1, progress=False)
@@ -33,6 +36,9 @@ def warnings_of(process):
     [
         ("SCALE = 2", "SCALE = 3", 1),
         ("SCALE * x", "SCALE / x", 1),
+        ("(0, 1)", "(0, 2)", 1),
+        ("offset=0", "offset=1", 1),
+        ("x**2", "x**3", 1),
         ("SCALE * x", "(\n  SCALE * x  # A comment\n)".replace("\n", "\n    "), 0),
     ],
 )

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 
@@ -16,6 +17,7 @@ from forktune.workers.objective import ExternalObjective, Objective
 from forktune.workers.user_code import is_user_module
 
 _CONSTANT = (bool, int, float, str)
+_LARGEST_TABLE = 1000
 
 
 def code_version(objective: Objective, *, with_commit: bool) -> CodeVersion:
@@ -43,10 +45,11 @@ def _definition(objective: object) -> list[object]:
         seen[id(value)] = value
         if isinstance(value, FunctionType) and is_user_module(value.__module__):
             codes = list(_with_inner_code(value.__code__))
-            parts += [*map(_instructions, codes), _constants(value.__defaults__ or ())]
+            defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+            parts += [*map(_instructions, codes), _constants(defaults)]
             for name, named in _named_by(value, codes):
-                if name.isupper() and isinstance(named, _CONSTANT):
-                    parts.append((name, named))
+                if name.isupper() and isinstance(named, (*_CONSTANT, tuple, frozenset)):
+                    parts.append((name, *_constants([named])))
                 pending.append(named)
         pending += _code_within(value)
     return parts
@@ -55,6 +58,9 @@ def _definition(objective: object) -> list[object]:
 def _code_within(value: object) -> list[object]:
     if isinstance(value, FunctionType):  # A decorator holds its function in a cell.
         return [found for cell in value.__closure__ or () for found in _content(cell)]
+    if isinstance(value, dict | list | tuple):  # Such as a table of models by name.
+        items = islice(value.values() if isinstance(value, dict) else value, _LARGEST_TABLE)
+        return [type(value), *(x for x in items if isinstance(x, type | FunctionType | partial))]
     if isinstance(value, partial):
         return [value.func, *value.args, *value.keywords.values()]
     if isinstance(value, MethodType):
