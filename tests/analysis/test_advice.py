@@ -49,3 +49,14 @@ def test_a_bound_is_not_blamed_when_the_leaders_do_better_away_from_it():
     study = ft.Study("s", storage=":memory:", horizon=20, scheduler=ft.Auto(), keep_best=3)
     study.run(objective, budget=160, progress=False)
     assert "bound" not in [finding.kind for finding in study.advise()]
+
+
+@pytest.mark.parametrize(
+    ("kind", "low", "high", "expected"),
+    [("int", 4, 64, "1"), ("int", 1, 64, "0"), ("float", 0.1, 0.9, "0"), ("float", -1, 1, "-3")],
+)
+def test_a_positive_bound_is_not_lowered_below_zero(kind, low, high, expected):
+    study = random_study(storage=":memory:")
+    run(study, lambda trial: getattr(trial, f"suggest_{kind}")("x", low, high), trials=60)
+    [advice] = [finding.advice for finding in study.advise() if finding.kind == "bound"]
+    assert advice.startswith(f"Lower low, say to {expected},")

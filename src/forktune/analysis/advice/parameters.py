@@ -6,7 +6,7 @@ import numpy as np
 
 from forktune.analysis.advice.evidence import Evidence, rank_correlation
 from forktune.analysis.advice.finding import Finding
-from forktune.core.space import Numeric
+from forktune.core.space import Int, Numeric
 from forktune.core.wording import show
 
 _LEADERS = 5
@@ -87,4 +87,7 @@ def _wider(space: Numeric, *, upward: bool) -> str:
     width = space.high - space.low
     if upward:
         return f"Raise high, say to {space.high * 10 if space.log else space.high + width:.4g}"
-    return f"Lower low, say to {space.low / 10 if space.log else space.low - width:.4g}"
+    low = space.low / 10 if space.log else space.low - width
+    if space.low > 0:  # A count or a rate seldom goes below zero.
+        low = max(int(low), min(space.low - 1, 1)) if isinstance(space, Int) else max(low, 0)
+    return f"Lower low, say to {low:.4g}"
