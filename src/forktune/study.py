@@ -263,7 +263,8 @@ class Study(StudyReader):
         """Train the schedule of trial `n`, by default the best, again from step 0.
 
         It uses the study's own seeds, and changes nothing in the study. `options` are those of
-        `run` that say where to train: `workers`, `executor`, the resources and `progress`.
+        `run` that say where to train: `workers`, `executor`, `worker_setup`, the resources and
+        `progress`.
         """
         return replay.replay(self._driver, objective, n, **options)
 

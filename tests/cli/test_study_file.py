@@ -124,3 +124,19 @@ def test_a_python_objective_is_found_beside_the_file_and_only_run_imports_it():
     )
     write("\n1 / 0", "sub/tuned_here.py")
     assert "line 2 failed. ZeroDivisionError" in cli("run", "sub/study.toml").stderr
+
+
+@pytest.mark.parametrize("source", ["old", "old.toml", "forktune.db"])
+def test_a_study_runs_on_after_the_one_that_it_learnt_from_is_gone(source):
+    Path("old.toml").write_text(FILE.replace("tuné", "old"))
+    storage = "forktune.db" if source == "old" else "new.db"
+    Path("new.toml").write_text(f'storage = "{storage}"\nlearn_from = ["{source}"]\n{FILE}')
+    assert cli("run", "new.toml").returncode != 0  # It has nothing to learn from yet.
+    command("run", "old.toml")
+    command("run", "new.toml")
+    learnt = ft.load("tuné", storage)
+    assert any("earlier study 'old'" in learnt.explain(number) for number in range(3))
+    ft.delete("old")
+    rerun = cli("run", "new.toml", "--trials", 4)
+    assert (rerun.returncode, len(learnt.trials)) == (0, 4)
+    assert "goes on with what it has learnt already" in rerun.stderr

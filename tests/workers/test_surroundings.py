@@ -67,6 +67,18 @@ def test_worker_setup_runs_once_in_each_process_that_trains(executor):
     assert [trial.value for trial in study.trials] == [1, 1, 1]
 
 
+def test_replay_and_validate_take_a_worker_setup():
+    def objective(trial):
+        return trial.seed + int(os.environ["OFFSET"])
+
+    options = {"executor": "process", "worker_setup": lambda: os.environ.update(OFFSET="7")}
+    study = memory_study()
+    run(study, objective, trials=1, **options)
+    assert study.replay(objective, **options).value == study.best.value
+    found = study.validate(objective, seeds=[1, 2], **options)
+    assert found.values == (8, 9)
+
+
 def test_a_worker_setup_that_raises_ends_the_run_and_spends_no_trial(executor):
     study = memory_study()
     with pytest.raises((ft.ForktuneError, ZeroDivisionError), match="division by zero"):

@@ -7,6 +7,8 @@ import sys
 import tomllib
 import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import time
 from pathlib import Path
@@ -23,7 +25,7 @@ from forktune.cli.plugin_tables import (
 )
 from forktune.core import checks
 from forktune.core.aggregate import Aggregate
-from forktune.core.errors import InvalidArgumentError
+from forktune.core.errors import ForktuneError, ForktuneWarning, InvalidArgumentError
 from forktune.core.ranking import Direction
 from forktune.core.settings import INSTANCE, Score
 from forktune.core.space import Space, checked_spaces
@@ -120,10 +122,28 @@ class StudyFile:
             )
         if "learn_from" in settings:
             listed = settings["learn_from"]
-            settings["learn_from"] = map(
-                self._earlier, listed if isinstance(listed, list) else [listed]
-            )
+            settings["learn_from"] = self._sources(listed if isinstance(listed, list) else [listed])
         return Study(**settings)
+
+    def _sources(self, listed: list[object]) -> Iterator[Study]:
+        """Yield the studies to learn from. One may be gone once all are copied into the log."""
+        for given in listed:
+            try:
+                yield self._earlier(given)
+            except ForktuneError as error:
+                if self._sources_learnt() < len(listed):
+                    raise
+                message = f"learn_from: {error} The study goes on with what it has learnt already."
+                warnings.warn(message, ForktuneWarning, stacklevel=1)
+
+    def _sources_learnt(self) -> int:
+        with (
+            suppress(ForktuneError),
+            load(self.name, self.storage) as study,
+            driver_of(study).reading() as view,
+        ):
+            return len(view.sources)
+        return 0
 
     def _earlier(self, given: object) -> Study:
         """Open a study that `learn_from` names: by its study file, its database or its name."""

@@ -1,7 +1,7 @@
 """Training a lineage's schedule again, in a study of its own that is never stored."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -97,6 +97,7 @@ def train_again(
     cpus_per_trial: float | None = None,
     gpus_per_trial: float | None = None,
     progress: bool = False,
+    worker_setup: Callable[[], object] | None = None,
 ) -> Replay:
     """Run the study that `open_replay` made."""
     options = RunOptions(
@@ -108,6 +109,7 @@ def train_again(
         gpus_per_trial=gpus_per_trial,
         preemption_grace=0,  # Nothing of it is stored, so there is nothing to save.
         progress=progress,
+        worker_setup=worker_setup,
     )
     run_study(scratch, objective, options)
     return _read_replay(scratch)
