@@ -77,3 +77,34 @@ def test_it_reads_optunas_dataframe():
     study.ask()
     assert "Left out 1 unfinished" in imported(study.trials_dataframe().to_csv()).stderr
     assert results() == [(trial.params, trial.value) for trial in study.trials[:8]]
+
+
+def constrained(trial):
+    x = trial.suggest_float("x", 0, 1)
+    trial.set_constraint("at least half", 0.5 - x)
+    return x
+
+
+def test_an_exported_trial_that_is_infeasible_stays_so():
+    study = random_study("source", storage="source.db")
+    run(study, constrained, trials=8)
+    command("export", "source.db", "out.csv")
+    imported(Path("out.csv").read_text())
+    copy = ft.load("s")
+    assert [t.constraints for t in copy.trials] == [t.constraints for t in study.trials]
+    assert copy.best.value == study.best.value > min(trial.value for trial in study.trials)
+    copy.verify()
+
+
+def test_it_reads_optunas_constraints():
+    import optuna
+
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    study.optimize(constrained, n_trials=8)
+    imported(study.trials_dataframe().to_csv())
+    assert ft.load("s").best.value == study.best_value > min(t.value for t in study.trials)
+
+
+def test_it_reads_a_list_of_constraints():
+    imported('params_x,value,system_attrs_constraints\n1,1,"(0.5, -1)"\n2,2,"[-1.0]"\n')
+    assert [t.constraints for t in ft.load("s").trials] == [{"0": 0.5, "1": -1}, {"0": -1}]

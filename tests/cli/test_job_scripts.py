@@ -221,3 +221,13 @@ def test_the_job_scripts_share_a_study():
     study = ft.load("jobs", "job_scripts/forktune.db")
     assert (len(study.trials), set(states(study))) == (8, {"complete", "paused"})
     assert study.best.value == pytest.approx(study.best.params["x"] ** 2 + 1 / 4, rel=1e-4)
+
+
+def test_a_job_sets_constraints():
+    Path("s.toml").write_text(f"trials = 2{SPACE}")
+    answer("report", answer("ask")["trial"], 1, 0.1, "--constraint", "size=3")
+    answer("tell", 0)
+    answer("tell", answer("ask")["trial"], 0.9, "--constraint", "size=-1")
+    assert [trial.constraints for trial in ft.load("s").trials] == [{"size": 3}, {"size": -1}]
+    assert ft.load("s").best.number == 1
+    assert "NAME=NUMBER" in command("tell", "s.toml", 1, "--constraint", "size").stderr

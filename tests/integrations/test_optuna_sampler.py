@@ -114,3 +114,10 @@ def test_a_reopened_study_asks_for_it_again():
 def test_a_class_is_refused():
     with pytest.raises(ValueError, match="an instance"):
         Sampler(optuna.samplers.TPESampler)
+
+
+def test_it_says_that_it_cannot_learn_from_added_trials():
+    study = memory_study(sampler=Sampler(samplers.TPESampler()))
+    study.add_trial({"x": 0.5}, 1.0)
+    with pytest.warns(ft.ForktuneWarning, match="does not learn from added trials"):
+        run(study, bowl, trials=2)

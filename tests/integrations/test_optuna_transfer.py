@@ -164,3 +164,25 @@ def test_a_script_that_imports_can_run_again(source):
     with pytest.raises(ValueError, match="trials of its own"):
         import_study(source, "taken")
     assert len(ft.load("taken").trials) == 1
+
+
+def test_the_exports_best_is_neither_discarded_nor_infeasible():
+    def objective(trial):
+        trial.set_constraint("size", 0.5 - (x := trial.suggest_float("x", 0, 1)))
+        return x
+
+    study = memory_study()
+    for x in (0.1, 0.6, 0.7):
+        study.enqueue({"x": x})
+    run(study, objective, trials=3)
+    study.discard(1)
+    assert export_study(study).best_value == there_and_back(study).best.value == 0.7
+
+
+def test_added_trials_are_exported_with_their_parameters():
+    study = memory_study()
+    run(study, lambda trial: trial.suggest_float("x", 0, 1), trials=1)
+    added = [{"x": 2, "act": "relu", "depth": 3}, {"x": 0.5, "act": None, "depth": 8}]
+    for params in added:
+        study.add_trial(params, 1.0)
+    assert [trial.params for trial in export_study(study, URL).trials[1:]] == added

@@ -32,6 +32,8 @@ messages = st.builds(
     checkpoint=st.none() | st.text(min_size=1) | st.sampled_from(["nan inf .5", "forktune: {}"]),
     wait=st.booleans(),
     metrics=st.none(),
+    cost=st.none(),
+    constraints=st.none() | st.just({"nan size": -0.5}),
 )
 noise = st.sampled_from(["", "loss 0.5\n", "\r 50%|##  |\r", "\r 50%|##  |", "\x1b[32m", "  "])
 

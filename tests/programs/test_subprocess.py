@@ -284,3 +284,32 @@ def test_one_file_at_two_steps_is_caught_under_pbt():
 def test_a_bad_program_is_refused_where_it_is_declared(arguments, options, cause):
     with pytest.raises(ft.InvalidArgumentError, match=cause):
         ft.Subprocess(*arguments, **options)
+
+
+def test_a_line_carries_a_cost_and_constraints():
+    source = """
+        x = json.loads(env["params"])["x"]
+        for step in (1, 2):
+            say(step=step, value=x, cost=5, constraints={"size": 0.5 - x}, wait=True)
+            if input() == "stop":
+                break
+    """
+    study = memory_study(horizon=2)
+    for x in (0.25, 0.75):
+        study.enqueue({"x": x})
+    summary = run(study, program(source, space={"x": ft.Float(0, 1)}), max_cost=20)
+    assert [(t.cost, t.constraints["size"]) for t in study.trials] == [(10, 0.25), (10, -0.25)]
+    assert (summary.stopped_by, study.best.value) == ("max_cost", 0.75)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ("step=1, cost=-1", "cost must be"),
+        ("cost=1", 'needs a "step"'),
+        ("constraints=[1]", "constraints must be a dict"),
+        ("constraints={'size': float('nan')}", "Constraint 'size' must be"),
+    ],
+)
+def test_a_bad_cost_or_constraint_fails_the_trial(fields, message):
+    assert message in failure_of(program(f"say(value=1, {fields})"))

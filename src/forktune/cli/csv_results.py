@@ -20,6 +20,10 @@ from forktune.core.wording import count
 
 _VALUE = re.compile(r"value|values?_.+", re.IGNORECASE)
 _PARAMETER = re.compile(r"params?[._](.+)", re.IGNORECASE | re.DOTALL)
+# Optuna has a column for each named constraint, and one with a list for a sampler's own.
+_CONSTRAINT = re.compile(
+    r"constraints[._](.+)|system_attrs_constraints(?::(.+))?", re.IGNORECASE | re.DOTALL
+)
 _BOOKKEEPING = re.compile(
     r"|unnamed: \d+|number|trial|state|parent|(start_|last_)?step|seconds|cost|discarded|duration"
     r"|checkpoint|reason|datetime_.*|(user_|system_)?attrs[._].*|(metrics|constraints)[._].*",
@@ -157,9 +161,24 @@ class _Reader:
             step := self._cell(row, "step") or self._cell(row, "last_step")
         ):
             reports = {checks.whole("step", self._number("step", step), minimum=0): values}
-        result = Result(params, values, reports if self._view.settings.ordered else {}, state)
+        reports = reports if self._view.settings.ordered else {}
+        result = Result(params, values, reports, state, self._constraints(cells))
         outcome_of(self._view, result)
         return result, "fork" if self._cell(row, "parent") else "plain"
+
+    def _constraints(self, cells: list[str]) -> dict[str, float]:
+        found: dict[str, object] = {}
+        for index, column in enumerate(self._table.header):
+            match, cell = _CONSTRAINT.fullmatch(column), cells[index]
+            is_left_out = column in self._options.ignored or index in (*self._params, *self._values)
+            if not match or is_left_out or is_missing(cell):
+                continue
+            if name := match[1] or match[2]:
+                found[name] = self._number(column, cell)
+            else:
+                items = filter(None, map(str.strip, cell.strip("[]()").split(",")))
+                found |= {str(place): scalar(item, False) for place, item in enumerate(items)}
+        return checks.constraints(found)
 
     def _cell(self, row: Row, column: str) -> str:
         index = self._columns.get(column, len(row.cells))

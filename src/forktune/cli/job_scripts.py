@@ -29,6 +29,13 @@ _NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 
 def _names_an_attempt(command: F) -> F:
     for decorator in (
+        click.option(
+            "--constraint",
+            "constraints",
+            multiple=True,
+            metavar="NAME=VALUE",
+            help="Set a constraint first. It is met at or below 0. May be repeated.",
+        ),
         click.option("--replicate", type=int, help="As ask gave it. A fan needs it."),
         click.option("--attempt", type=int, help="As ask gave it, so that a stale job is refused."),
         click.argument("trial", type=click.IntRange(min=0)),
@@ -108,12 +115,22 @@ def tell(values: tuple[float, ...], failed: str | None, **name: Any) -> None:
 
 @contextmanager
 def _attempt(
-    file: str, trial: int, attempt: int | None, replicate: int | None
+    file: str, trial: int, attempt: int | None, replicate: int | None, constraints: tuple[str, ...]
 ) -> Iterator[tuple[Study, NamedAttempt]]:
-    study_file = _stored(file)
+    study_file, given = _stored(file), dict(map(_constraint, constraints))
     with load(study_file.name, study_file.storage) as study:
         limits = _limits(study, study_file)
-        yield study, find_attempt(driver_of(study), trial, replicate, attempt, limits)
+        found = find_attempt(driver_of(study), trial, replicate, attempt, limits)
+        found.set_constraints(given)
+        yield study, found
+
+
+def _constraint(text: str) -> tuple[str, float]:
+    name, _, number = text.rpartition("=")
+    try:
+        return name, float(number)
+    except ValueError:
+        raise click.UsageError(f"--constraint takes NAME=NUMBER, not {text!r}.") from None
 
 
 def _stored(file: str) -> StudyFile:

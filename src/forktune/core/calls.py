@@ -16,7 +16,8 @@ def of_fork(parent: int, params: Mapping[str, Scalar], step: int | None) -> str:
 
 
 def of_result(result: Result) -> str:
-    return _digest("add", result.params, result.values, sorted(result.reports.items()))
+    reports, constraints = sorted(result.reports.items()), sorted(result.constraints.items())
+    return _digest("add", result.params, result.values, reports, *constraints)
 
 
 def _digest(kind: str, params: Mapping[str, Scalar], *rest: object) -> str:

@@ -137,6 +137,18 @@ def metrics(value: Any) -> dict[str, float]:
     }
 
 
+def constraints(value: Any) -> dict[str, float]:
+    if not isinstance(value, Mapping):
+        raise refuse("constraints", "a dict from names to numbers", value)
+    checked = {}
+    for key, item in value.items():
+        name = key_name("A constraint's name", key)
+        checked[name] = real(f"Constraint {name!r}", item)
+        if math.isnan(checked[name]):
+            raise refuse(f"Constraint {name!r}", "a number, above 0 if it is broken", item)
+    return checked
+
+
 def key_name(name: str, value: Any) -> str:
     if label(name, value) == FLOAT_KEY:
         raise refuse(name, "a name that is not reserved", value)

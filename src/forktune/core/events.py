@@ -88,6 +88,7 @@ class Added(_Event, frozen=True, tag="Added"):
     steps: tuple[int, ...] = ()
     reports: tuple[tuple[float, ...], ...] = ()
     reason: str | None = None
+    constraints: dict[str, float] | None = None
 
 
 class Forked(_Event, frozen=True, tag="Forked"):

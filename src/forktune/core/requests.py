@@ -63,6 +63,7 @@ class Result(Struct, frozen=True):
     values: tuple[float, ...] | None
     reports: dict[int, tuple[float, ...]]
     state: TrialState | None = None
+    constraints: dict[str, float] = {}
 
 
 class Add(Struct, frozen=True):

@@ -11,7 +11,7 @@ from forktune.core.decisions import AnyDecision
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.events import Checkpoint
 from forktune.core.records import AttemptId
-from forktune.core.requests import Finish, Report, Request
+from forktune.core.requests import Finish, Report, Request, SetConstraint
 from forktune.core.results import numbered, replica_of
 from forktune.core.settings import Limits
 from forktune.driver.driver import Driver
@@ -55,6 +55,10 @@ class NamedAttempt:
         )
         decision: AnyDecision = self.link.send(request)
         return decision
+
+    def set_constraints(self, constraints: object) -> None:
+        for name, value in checks.constraints(constraints).items():
+            self.link.send(SetConstraint(self.id, name, value))
 
     def tell(self, value: object, error: BaseException | str | None) -> None:
         values = None if value is None else checks.objective_values(value, self.objectives)

@@ -173,10 +173,18 @@ class Subprocess(ExternalObjective):
             try:
                 if message.checkpoint:
                     workspace.record(message.checkpoint)
+                for name, value in (message.constraints or {}).items():
+                    trial.set_constraint(name, value)
                 if message.step is None:
                     final = checks.objective_values(message.value, len(trial.directions))
                 else:
-                    trial.report(message.value, message.step, metrics=message.metrics, unwind=False)
+                    trial.report(
+                        message.value,
+                        message.step,
+                        metrics=message.metrics,
+                        cost=message.cost,
+                        unwind=False,
+                    )
             except InvalidArgumentError as error:
                 hint = str(error).replace("trial.steps()", "the steps after FORKTUNE_START_STEP")
                 raise malformed(line.text, hint) from None

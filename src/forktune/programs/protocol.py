@@ -11,9 +11,9 @@ from forktune.core.errors import InvalidArgumentError
 MARKER = "forktune:"
 MAX_LINE_BYTES = 64 * 1024
 
-_KEYS = ("step", "value", "checkpoint", "wait", "metrics")
+_KEYS = ("step", "value", "checkpoint", "wait", "metrics", "cost", "constraints")
 _LINE_END = re.compile(rb"(?<!\r)(?:\r*+\n|\r++(?=[^\n]))")
-_OPENS_A_REPORT = re.compile(r"""\s*\{\s*["']?(?:step|value|checkpoint|wait|metrics)\b""")
+_OPENS_A_REPORT = re.compile(rf"""\s*\{{\s*["']?(?:{"|".join(_KEYS)})\b""")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # How C, R, awk and bc print numbers that JSON spells otherwise. Strings are matched to skip them.
 _LOOSE_NUMBER = re.compile(
@@ -36,6 +36,8 @@ class Message(NamedTuple):
     checkpoint: str | None = None
     wait: bool = False
     metrics: Any = None
+    cost: float | None = None
+    constraints: dict[str, float] | None = None
 
 
 class LineSplitter:
@@ -109,13 +111,17 @@ def _message(body: str) -> Message:
         raise InvalidArgumentError(checks.unknown("key", key, _KEYS))
     if fields.get("value") is None:
         raise InvalidArgumentError('It needs a "value"')
-    checkpoint = fields.get("checkpoint")
+    if fields.get("cost") is not None and fields.get("step") is None:
+        raise InvalidArgumentError('A "cost" belongs to a report, so it needs a "step"')
+    checkpoint, constraints = fields.get("checkpoint"), fields.get("constraints")
     return Message(
         fields["value"],
         checks.optional_whole("step", fields.get("step"), minimum=0),
         None if checkpoint in (None, "") else checks.text("checkpoint", checkpoint),
         checks.flag("wait", fields.get("wait", False)),
         fields.get("metrics"),
+        checks.cost(fields.get("cost")),
+        None if constraints is None else checks.constraints(constraints),
     )
 
 

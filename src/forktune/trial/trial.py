@@ -1,6 +1,5 @@
 """`Trial`: what an objective holds."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -136,8 +135,7 @@ class Trial:
         A trial that does not meet all of its constraints ranks behind every trial that does.
         """
         name = checks.key_name("A constraint's name", name)
-        if math.isnan(number := checks.real(f"Constraint {name!r}", value)):
-            raise checks.refuse(f"Constraint {name!r}", "a number, above 0 if it is broken", value)
+        number = checks.constraints({name: value})[name]
         self._attempt.send(SetConstraint(self._assignment.attempt, name, number))
 
     def set_attr(self, name: str, value: Any) -> None:

@@ -57,9 +57,8 @@ def add(turn: Turn, request: Add) -> list[int]:
             steps = tuple(sorted(result.reports) if view.settings.ordered else result.reports)
             reports = tuple(map(result.reports.__getitem__, steps))
             reason = None if state is TrialState.COMPLETE else f"It was added as {state}."
-            turn.emit(
-                Added(number, result.params, state, values, call, token, steps, reports, reason)
-            )
+            content = (steps, reports, reason, result.constraints or None)
+            turn.emit(Added(number, result.params, state, values, call, token, *content))
         numbers.append(number)
     return numbers
 

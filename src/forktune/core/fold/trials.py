@@ -52,6 +52,8 @@ def enqueued(view: StudyView, event: events.Enqueued) -> None:
 def added(view: StudyView, event: events.Added) -> None:
     trial = _add_trial(view, event.trial)
     trial.params, trial.source, trial.horizon = dict(event.params), "added", view.horizon
+    for name, value in (event.constraints or {}).items():
+        constraint_set(view, events.ConstraintSet(event.trial, name, value))
     for step, values in zip(event.steps, event.reports, strict=True):
         trial.curve.put(step, values)
         curve_moved(view, trial, step)

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import optuna
 
+from forktune.analysis.facts import latest_space, names_in
 from forktune.core import checks
 from forktune.core.checks import Scalar
 from forktune.core.errors import InvalidArgumentError
@@ -17,6 +19,7 @@ from forktune.integrations.optuna._translation import (
     EXTRAS_KEY,
     STATES,
     STEP_OFFSET,
+    constraint_attrs,
     to_distribution,
 )
 from forktune.reader import driver_of
@@ -31,17 +34,19 @@ def export_study(
 ) -> optuna.Study:
     """Copy `study` to a new Optuna study: in memory, or in a storage such as "sqlite:///x.db".
 
-    Paused trials become pruned ones, and a fan its aggregate. Checkpoints stay behind.
+    Paused trials become pruned ones, discarded ones failed, and a fan its aggregate. Checkpoints
+    stay behind.
     """
     if not isinstance(study, Study):
         raise checks.refuse("study", "a forktune.Study", study)
     with driver_of(study).reading() as view:
         # Optuna takes no step below 0.
         offset = 0 if any(trial.curve.at(0) for trial in view.trials) else STEP_OFFSET
-        choices = _all_choices(view)
+        own = _own_spaces(view)
+        choices = _all_choices(view, own)
         records = [
-            _record(freeze(view, trial), _spaces(trial.spaces, trial.params, choices), offset)
-            for trial in view.trials
+            _record(freeze(view, trial), _spaces(spaces, trial.params, choices), offset)
+            for trial, spaces in zip(view.trials, own, strict=True)
         ]
     copy = _create(study, storage, study.name if name is None else name)
     try:
@@ -67,6 +72,8 @@ def _create(study: Study, storage: Any, name: str) -> optuna.Study:
 
 
 def _record(trial: FrozenTrial, spaces: dict[str, Space], offset: int) -> optuna.trial.FrozenTrial:
+    if trial.discarded:  # Or Optuna would take it for a result.
+        trial = replace(trial, state=TrialState.FAILED, values=None, reason="It was discarded.")
     single = {step: value for step, value in trial.reports.items() if isinstance(value, float)}
     extras = {
         "state": trial.state.value,
@@ -76,7 +83,7 @@ def _record(trial: FrozenTrial, spaces: dict[str, Space], offset: int) -> optuna
         # Optuna's own reports hold one number.
         "reports": [] if single else list(trial.reports.items()),
     }
-    system_attrs: dict[str, Any] = {EXTRAS_KEY: extras}
+    system_attrs: dict[str, Any] = {EXTRAS_KEY: extras, **constraint_attrs(trial.constraints)}
     if trial.state is TrialState.WAITING or trial.params.keys() != spaces.keys():
         system_attrs["fixed_params"] = trial.params
     scored = STATES[trial.state].is_finished() and not any(map(math.isnan, trial.values or ()))
@@ -91,11 +98,40 @@ def _record(trial: FrozenTrial, spaces: dict[str, Space], offset: int) -> optuna
     )
 
 
-def _all_choices(view: StudyView) -> dict[str, Space]:
+def _own_spaces(view: StudyView) -> list[Mapping[str, Space]]:
+    """Return each trial's spaces. An added one has none, so it borrows those that suit it."""
+    added = [trial.params for trial in view.trials if trial.source == "added"]
+    known = {
+        name: latest_space(view.trials, name) or _spanning([p[name] for p in added if name in p])
+        for name in names_in(added)
+    }
+    return [
+        {name: known[name] for name, value in trial.params.items() if _suits(known[name], value)}
+        if trial.source == "added"
+        else trial.spaces
+        for trial in view.trials
+    ]
+
+
+def _spanning(values: list[Any]) -> Space:
+    if not all(type(value) in (int, float) and math.isfinite(value) for value in values):
+        return Categorical((values[0],))
+    is_whole = all(type(value) is int for value in values)
+    return (Int if is_whole else Float)(min(values), max(values))
+
+
+def _suits(space: Space, value: Any) -> bool:
+    if not isinstance(space, Numeric):
+        return True
+    is_number = type(value) in ((int,) if isinstance(space, Int) else (int, float))
+    return is_number and math.isfinite(value) and (value > 0 or not space.log)
+
+
+def _all_choices(view: StudyView, own: list[Mapping[str, Space]]) -> dict[str, Space]:
     """Return every choice that each parameter has had, since Optuna allows one list a name."""
     met: dict[str, dict[str, Scalar]] = {}
-    for trial in view.trials:
-        for name, space in trial.spaces.items():
+    for trial, spaces in zip(view.trials, own, strict=True):
+        for name, space in spaces.items():
             if not isinstance(space, Numeric):
                 options = (*space.options, trial.params[name])
                 met.setdefault(name, {}).update({repr(option): option for option in options})

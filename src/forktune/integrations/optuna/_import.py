@@ -19,6 +19,7 @@ from forktune.integrations.optuna._translation import (
     EXTRAS_KEY,
     STEP_OFFSET,
     attribute,
+    constraints_of,
     label,
     labels,
     to_space,
@@ -93,8 +94,8 @@ def _history(source: str, trial: FrozenTrial, offset: int) -> Iterator[events.Ev
     reports = list(_reports(trial, offset))
     if reports or trial.state is not OptunaState.WAITING:
         yield events.Started(number, token)
-        for name, value in getattr(trial, "constraints", {}).items():  # New in Optuna 5
-            yield events.ConstraintSet(number, name, float(value))
+        for name, value in constraints_of(trial).items():
+            yield events.ConstraintSet(number, name, value)
         yield from reports
         yield _ending(trial, reports)
 

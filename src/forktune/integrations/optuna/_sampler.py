@@ -15,7 +15,7 @@ from forktune.core.settings import Recipe
 from forktune.core.space import Float, Int, Space
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.integrations.optuna._translation import STATES, to_distribution
+from forktune.integrations.optuna._translation import STATES, constraint_attrs, to_distribution
 
 _FINITE = (samplers.GridSampler, samplers.BruteForceSampler)
 # These keep their memory in Optuna's storage. Proposing for each past trial again rebuilds it.
@@ -31,7 +31,7 @@ _SAMPLED = 0
 class Sampler(sampler.Sampler):
     """Has one of Optuna's samplers choose the parameters.
 
-    It sees every trial of the study, with paused ones as pruned. Each draw is seeded from the
+    It sees every trial but added ones, with paused ones as pruned. Each draw is seeded from the
     study's seed, the sampler's own, the trial and the parameter, so a reopened study or a second
     driver does not repeat the first draws. The log cannot make it again: pass it on reopening.
 
@@ -70,6 +70,13 @@ class Sampler(sampler.Sampler):
             return f"Optuna's {type(self._sampler).__name__} has tried every point."
         return None
 
+    def cautions_after(self, study: StudyView, trial: TrialView) -> list[str]:
+        message = (
+            "Optuna's sampler does not learn from added trials, since they have no ranges. "
+            "forktune's own samplers do."
+        )
+        return [message] if self._optuna_copy(study).lacks_added_trials else []
+
     def _optuna_copy(self, study: StudyView) -> "_OptunaCopy":
         return study.index(self, lambda: _OptunaCopy(self._sampler, self._seed, study))
 
@@ -92,7 +99,7 @@ class _OptunaCopy(optuna.Study):
         super().__init__("", self._memory, borrowed, optuna.pruners.NopPruner())
         self._reseed = reseed
         self._optuna_trials: dict[int, optuna.Trial] = {}
-        self.stopped = False
+        self.stopped = self.lacks_added_trials = False
 
     def stop(self) -> None:
         self.stopped = True
@@ -108,6 +115,7 @@ class _OptunaCopy(optuna.Study):
         return self._optuna_trials[trial.number]
 
     def update(self, study: StudyView, trial: TrialView) -> None:
+        self.lacks_added_trials |= trial.source == "added"
         if not trial.spaces:
             return
         optuna_trial = self.optuna_trial(study, trial)
@@ -120,7 +128,7 @@ class _OptunaCopy(optuna.Study):
         record.user_attrs = dict(trial.attrs)
         record.intermediate_values = trial.reports if len(study.directions) == 1 else {}
         record.state, record.values = optuna.trial.TrialState.RUNNING, None
-        record.system_attrs |= {f"constraints:{k}": v for k, v in trial.constraints.items()}
+        record.system_attrs |= constraint_attrs(trial.constraints)
         if trial.discarded:
             self.tell(optuna_trial, None, optuna.trial.TrialState.FAIL)
         elif STATES[trial.state].is_finished():

@@ -1,10 +1,11 @@
 """Optuna's terms for forktune's spaces, states, steps and attributes, and the way back."""
 
 import json
+import math
 import reprlib
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import optuna
@@ -26,6 +27,7 @@ STEP_OFFSET = 1
 
 # The attribute under which an exported study, and each trial, keeps what Optuna has no field for.
 EXTRAS_KEY = "forktune"
+_CONSTRAINTS = "constraints"
 
 STATES = {
     TrialState.WAITING: optuna.trial.TrialState.WAITING,
@@ -54,6 +56,22 @@ def to_space(distribution: BaseDistribution) -> Space:
         return Float(distribution.low, distribution.high, distribution.step, distribution.log)
     assert isinstance(distribution, CategoricalDistribution)
     return Categorical(tuple(labels(distribution.choices)))
+
+
+def constraints_of(trial: optuna.trial.FrozenTrial) -> dict[str, float]:
+    """Return a trial's constraints. Optuna takes a NaN for broken, and before 5 has no names."""
+    listed = enumerate(trial.system_attrs.get(_CONSTRAINTS) or ())
+    found = getattr(trial, _CONSTRAINTS, None) or {str(place): each for place, each in listed}
+    return {name: math.inf if math.isnan(value) else float(value) for name, value in found.items()}
+
+
+def constraint_attrs(constraints: Mapping[str, float]) -> dict[str, Any]:
+    """Return the system attributes in which the installed Optuna keeps these constraints."""
+    if hasattr(optuna.trial.FrozenTrial, _CONSTRAINTS):
+        return {f"{_CONSTRAINTS}:{name}": value for name, value in constraints.items()}
+    return (
+        {_CONSTRAINTS: [constraints[name] for name in sorted(constraints)]} if constraints else {}
+    )
 
 
 def labels(choices: Sequence[Any]) -> list[Scalar]:
