@@ -207,3 +207,15 @@ def test_without_the_extra_the_summary_works_and_the_rest_says_what_to_install(l
                 print(error)
     """
     assert succeeded(launch(script)).count("pip install '.[plots]'") == 4
+
+
+@pytest.mark.parametrize("name", ["progress", "slices", "learning_curves"])
+def test_infeasible_trials_have_their_own_mark(name):
+    def objective(trial):
+        trial.set_constraint("size", 0.5 - (x := trial.suggest_float("x", 0, 1)))
+        trial.report(x, 1)
+
+    study = memory_study(horizon=1)
+    run(study, objective, trials=8)
+    drawn = trace(getattr(plots, name)(study), "infeasible").customdata
+    assert {*drawn} == {trial.number for trial in study.trials if not trial.feasible} != set()

@@ -149,3 +149,32 @@ def test_the_command_answers_and_only_reads():
         assert refused.exit_code == 1
         assert hint in refused.stderr
     assert snapshot() == before
+
+
+def overfit(trial):
+    x = trial.suggest_float("x", 0, 1)
+    trial.set_constraint("size", 0.5 - x)
+    for step in trial.steps():
+        trial.report(x + abs(step - 2) * (1.5 - x), step)
+
+
+@pytest.mark.parametrize("score", ["last", "best"])
+@pytest.mark.parametrize("scheduler", [ft.NopScheduler(), ft.AshaPruner()])
+def test_it_keeps_the_studys_score_and_constraints(score, scheduler):
+    studies = [
+        memory_study(horizon=4, score=score, scheduler=each, sampler=ft.RandomSampler())
+        for each in (ft.NopScheduler(), scheduler)
+    ]
+    for study in studies:
+        run(study, overfit, trials=12)
+    found = ft.simulate(studies[0], scheduler)
+    expected = [(study.best.number, study.best.value) for study in studies]
+    assert [found.recorded_best, found.best] == expected
+
+
+def test_added_trials_keep_their_parameters():
+    study = memory_study(horizon=2)
+    for x in (0.25, 0.5, 0.75):
+        study.add_trial({"x": x}, reports={1: x, 2: x})
+    found = ft.simulate(study, ft.NopScheduler())
+    assert [trial.params["x"] for trial in found.study.trials] == [0.25, 0.5, 0.75]

@@ -35,6 +35,7 @@ STATE_STYLES = {
     TrialState.COMPLETE: Style("#3884dc", "circle", "●"),
     TrialState.RUNNING: Style("#12a383", "triangle-right", "▶", "|"),
 }
+INFEASIBLE = Style("#b5651d", "circle-x-open", "⊗")
 WINNER = Style("#ef8200", "star", "★")
 FORK = Style("#748095", "diamond-open", "◇")
 FAINT = "rgba(139,149,165,0.55)"
@@ -118,8 +119,15 @@ def legend_entry(name: str, look: Style) -> Json:
     return {"name": name, "legendgroup": name, "showlegend": True, "meta": key}
 
 
-def state_markers() -> dict[TrialState, Layer]:
-    return {state: markers(state.value, look) for state, look in STATE_STYLES.items()}
+def state_markers() -> dict[str, Layer]:
+    """Return a layer for each word that `mark_of` gives."""
+    looks = {str(state): look for state, look in STATE_STYLES.items()} | {"infeasible": INFEASIBLE}
+    return {name: markers(name, look) for name, look in looks.items()}
+
+
+def mark_of(trial: TrialView) -> str:
+    """An infeasible trial stands apart, or it would seem to beat the winner."""
+    return str(trial.state) if trial.feasible or not trial.counts else "infeasible"
 
 
 def figure(layers: Iterable[Layer], **layout: Any) -> Json:
@@ -150,7 +158,7 @@ def rounded(value: float) -> float:
 
 def trial_hover(context: ReportContext, trial: TrialView) -> str:
     score = context.scores.get(trial.number)
-    head = f"<b>Trial {trial.number}</b>, {trial.state}"
+    head = f"<b>Trial {trial.number}</b>, {trial.state}" + ", infeasible" * (not trial.feasible)
     params = list(trial.params.items())[:_PARAMS_ON_HOVER]
     rows = (escaped(f"{name} = {short(value)}") for name, value in params)
     return "<br>".join([f"{head}: {show_values(score)}" if score else head, *rows])

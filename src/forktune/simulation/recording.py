@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
+from forktune.analysis.facts import spaces_by_trial
 from forktune.core.checks import Scalar
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.ranking import Direction
 from forktune.core.records import Point, TrialView
-from forktune.core.settings import INSTANCE
+from forktune.core.settings import INSTANCE, Score
 from forktune.core.space import Space
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
@@ -28,6 +29,7 @@ class Run:
     ending: TrialState | None = None
     final_values: tuple[float, ...] | None = None
     spaces: Mapping[str, Space] = field(default_factory=dict)
+    constraints: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,11 +44,13 @@ class Recording:
     unit: str
     given_horizon: int | None
     forks_left_out: int = 0
+    score: Score = "last"
 
     @classmethod
     def of_study(cls, view: StudyView) -> Self:
         tried = [t for t in view.trials if (t.curve or t.state.finished) and not t.discarded]
-        runs = [_run_of(view, trial) for trial in tried if trial.origin is None]
+        spaces = spaces_by_trial(view)
+        runs = [_run_of(trial, spaces[trial.number]) for trial in tried if trial.origin is None]
         if not runs:
             raise InvalidArgumentError(f"Study {view.name!r} has no results yet. Run it first.")
         return cls(
@@ -57,6 +61,7 @@ class Recording:
             unit=view.unit,
             given_horizon=view.horizon,
             forks_left_out=len(tried) - len(runs),
+            score=view.settings.score,
         )
 
     @cached_property
@@ -71,11 +76,12 @@ class Recording:
         return run.points[-1].step
 
 
-def _run_of(view: StudyView, trial: TrialView) -> Run:
+def _run_of(trial: TrialView, spaces: Mapping[str, Space]) -> Run:
     points = list(map(Point, trial.curve.steps, trial.curve.values))
     if trial.arrivals:
         order = {step: place for place, step in enumerate(trial.arrivals)}
         points.sort(key=lambda point: order[point.step])
     ending = trial.state if trial.state in (TrialState.COMPLETE, TrialState.FAILED) else None
-    params = {name: trial.params[name] for name in trial.spaces}
-    return Run(trial.number, params, points, ending, trial.final_values, dict(trial.spaces))
+    params = {name: trial.params[name] for name in spaces}
+    result = (trial.final_values, dict(spaces), dict(trial.constraints))
+    return Run(trial.number, params, points, ending, *result)

@@ -27,7 +27,7 @@ class Tick(NamedTuple):
 
 
 class Best(NamedTuple):
-    """A fully trained run, by its number in the source, and its value in the first objective."""
+    """The run that wins, by its number in the source, and its value in the first objective."""
 
     run: int
     value: float
@@ -87,8 +87,8 @@ def summarize(
     resumes: int,
 ) -> Simulation:
     with driver_of(study).reading() as view:
-        complete = view.by_state[TrialState.COMPLETE].values()
-        finals = {runs[trial.number].name: trial.final_values for trial in complete}
+        scored = (t for t in view.trials if t.state is TrialState.COMPLETE or t.peak)
+        finals = {runs[t.number].name: view.score(t) for t in scored if t.counts and t.feasible}
     return Simulation(
         steps=ticks[-1].steps if ticks else 0,
         time=ticks[-1].time if ticks else 0,
@@ -107,8 +107,13 @@ def summarize(
 
 
 def _final_values(recording: Recording, run: Run) -> tuple[float, ...] | None:
+    if any(value > 0 for value in run.constraints.values()):
+        return None
     if run.ending:
         return run.final_values
+    if recording.score == "best" and run.points:
+        reported = (point.values for point in run.points)
+        return min(reported, key=lambda values: rank_key(values[0], recording.directions[0]))
     if recording.steps_in(run) < recording.horizon:
         return None
     if recording.unit == INSTANCE:

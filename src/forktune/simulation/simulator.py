@@ -74,6 +74,7 @@ def simulate(
         scheduler=scheduler,
         sampler=_RecordedSampler(recording.runs) if sampler is None else sampler,
         seed=seed,
+        score=recording.score,
     )
     simulator = _Simulator(
         study,
@@ -163,7 +164,9 @@ class _Simulator:
     def _begin(self, trial: Trial) -> None:
         is_resumed = trial.number < len(self.runs)
         if not is_resumed:
-            self.runs.append(self._choose_run(trial))
+            self.runs.append(run := self._choose_run(trial))
+            for name, value in run.constraints.items():
+                trial.set_constraint(name, value)
             self._reported.append(0)
         self.resumes += is_resumed
         self._train(trial, delay=self._resume_cost * is_resumed)

@@ -1,22 +1,18 @@
 """`CurveTable`: learning curves that a user hands to the simulator."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from forktune.analysis.facts import guessed_spaces
 from forktune.core import checks
-from forktune.core.checks import Scalar
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.ranking import checked_directions
 from forktune.core.records import Point
-from forktune.core.space import Categorical, Float, Int, Space, checked_spaces
+from forktune.core.space import Space, checked_spaces
 from forktune.simulation.recording import Recording, Run
 
 if TYPE_CHECKING:
     from forktune.simulation.matching import Matcher
-
-# A positive range this wide was most likely searched on a log scale.
-_LOG_RATIO = 100
 
 
 class CurveTable:
@@ -52,7 +48,7 @@ class CurveTable:
         rows = [checks.parameters("Each item of params", row) for row in rows]
         given = checked_spaces(space or {})
         # In the given order, as a choice must be drawn before the parameters that depend on it.
-        self._space = given | _guessed_spaces(rows) | given
+        self._space = given | guessed_spaces(rows) | given
         self._runs = [
             Run(name, row, curve, spaces={key: self._space[key] for key in row})
             for name, (row, curve) in enumerate(zip(rows, points, strict=True))
@@ -96,16 +92,3 @@ def _points(row: int, curve: Any, objectives: int) -> list[Point]:
         )
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"In curve {row}, {error}") from None
-
-
-def _guessed_spaces(rows: Sequence[Mapping[str, Scalar]]) -> dict[str, Space]:
-    names = dict.fromkeys(name for row in rows for name in row)
-    return {name: _guessed_space([row[name] for row in rows if name in row]) for name in names}
-
-
-def _guessed_space(values: list[Any]) -> Space:
-    if not all(type(value) in (int, float) and math.isfinite(value) for value in values):
-        return Categorical(tuple({(type(value), value): value for value in values}.values()))
-    low, high = min(values), max(values)
-    kind = Int if all(type(value) is int for value in values) else Float
-    return kind(low, high, log=low > 0 and high >= _LOG_RATIO * low)

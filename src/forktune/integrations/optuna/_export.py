@@ -7,7 +7,7 @@ from typing import Any
 
 import optuna
 
-from forktune.analysis.facts import latest_space, names_in
+from forktune.analysis.facts import spaces_by_trial
 from forktune.core import checks
 from forktune.core.checks import Scalar
 from forktune.core.errors import InvalidArgumentError
@@ -42,7 +42,7 @@ def export_study(
     with driver_of(study).reading() as view:
         # Optuna takes no step below 0.
         offset = 0 if any(trial.curve.at(0) for trial in view.trials) else STEP_OFFSET
-        own = _own_spaces(view)
+        own = spaces_by_trial(view)
         choices = _all_choices(view, own)
         records = [
             _record(freeze(view, trial), _spaces(spaces, trial.params, choices), offset)
@@ -96,35 +96,6 @@ def _record(trial: FrozenTrial, spaces: dict[str, Space], offset: int) -> optuna
         user_attrs=trial.attrs,
         system_attrs=system_attrs,
     )
-
-
-def _own_spaces(view: StudyView) -> list[Mapping[str, Space]]:
-    """Return each trial's spaces. An added one has none, so it borrows those that suit it."""
-    added = [trial.params for trial in view.trials if trial.source == "added"]
-    known = {
-        name: latest_space(view.trials, name) or _spanning([p[name] for p in added if name in p])
-        for name in names_in(added)
-    }
-    return [
-        {name: known[name] for name, value in trial.params.items() if _suits(known[name], value)}
-        if trial.source == "added"
-        else trial.spaces
-        for trial in view.trials
-    ]
-
-
-def _spanning(values: list[Any]) -> Space:
-    if not all(type(value) in (int, float) and math.isfinite(value) for value in values):
-        return Categorical((values[0],))
-    is_whole = all(type(value) is int for value in values)
-    return (Int if is_whole else Float)(min(values), max(values))
-
-
-def _suits(space: Space, value: Any) -> bool:
-    if not isinstance(space, Numeric):
-        return True
-    is_number = type(value) in ((int,) if isinstance(space, Int) else (int, float))
-    return is_number and math.isfinite(value) and (value > 0 or not space.log)
 
 
 def _all_choices(view: StudyView, own: list[Mapping[str, Space]]) -> dict[str, Space]:

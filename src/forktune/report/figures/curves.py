@@ -126,7 +126,7 @@ class _Plot:
         self._lines[trial.state].add(number, xs, ys)
         self._add_band(self._bands[trial.state], trial, steps)
         hover = drawing.trial_hover(self._context, trial)
-        self._ends[trial.state].add(number, xs[-1:], ys[-1:], hover)
+        self._ends[drawing.mark_of(trial)].add(number, xs[-1:], ys[-1:], hover)
         self._mark_fork(trial, xs[0], ys[0])
         if until is not None:
             own = [step for step in steps if step <= until]

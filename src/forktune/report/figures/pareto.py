@@ -43,7 +43,7 @@ def _panel(
         if not math.isfinite(x):
             continue
         if number in drawn:
-            layer = stars if number in front else marks[trial.state]
+            layer = stars if number in front else marks[drawing.mark_of(trial)]
             layer.add(number, [x], [y], drawing.trial_hover(context, trial))
         else:
             undrawn.add(number, [drawing.rounded(x)], [drawing.rounded(y)])

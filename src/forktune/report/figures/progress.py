@@ -30,7 +30,9 @@ def progress(context: ReportContext, objective_index: int) -> Chart:
     for spent, number, value, _ in endings:
         if number in drawn:
             trial = view.trials[number]
-            marks[trial.state].add(number, [spent], [value], drawing.trial_hover(context, trial))
+            marks[drawing.mark_of(trial)].add(
+                number, [spent], [value], drawing.trial_hover(context, trial)
+            )
         else:
             undrawn.add(number, [spent], [drawing.rounded(value)])
     finals = _improvements(context, endings, objective_index)

@@ -44,7 +44,7 @@ def _layers(
             continue
         x = _place(param, trial)
         if number in hovers:
-            (stars if number in leaders else marks[trial.state]).add(
+            (stars if number in leaders else marks[drawing.mark_of(trial)]).add(
                 number, [x], [y], hovers[number]
             )
         else:

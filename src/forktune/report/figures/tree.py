@@ -39,7 +39,7 @@ def tree(context: ReportContext) -> Chart:
             continue
         branches[trial.state].add(number, xs, ys)
         hover = drawing.trial_hover(context, trial)
-        ends[trial.state].add(number, [end], [rows[number]], hover)
+        ends[drawing.mark_of(trial)].add(number, [end], [rows[number]], hover)
         hover_targets.along(number, trial.start_step, end, rows[number], hover)
         if trial.origin:
             forks.add(
