@@ -58,6 +58,18 @@ def test_the_front_holds_only_feasible_trials_that_count():
     assert [trial.number for trial in study.pareto_front] == [2, 3]
 
 
+@pytest.mark.parametrize("scheduler", [ft.Auto(), ft.AshaPruner()])
+def test_the_reason_for_stopping_an_infeasible_trial_begins_with_its_constraint(scheduler):
+    def objective(trial):
+        trial.set_constraint("latency", 2.5)
+        for step in trial.steps():
+            trial.report(1.0, step)
+
+    study = memory_study(horizon=9, scheduler=scheduler)
+    run(study, objective, trials=1)
+    assert study.trials[0].reason.startswith("It is infeasible, with latency = 2.5, so")
+
+
 def test_an_infeasible_trial_is_never_a_donor():
     def objective(trial):
         lr = trial.suggest_float("lr", 0.1, 1)

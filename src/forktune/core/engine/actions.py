@@ -53,8 +53,9 @@ def carry_out(turn: Turn, trial: TrialView, step: int, decision: object) -> AnyD
             turn.emit(Reprieved(trial.number, step, verdict))
         return CONTINUE
     if trial.violation and decision.stops:
-        note = f"It ranks as NaN, since it is infeasible: {show_constraints(trial.constraints)}."
-        decision = replace(decision, reason=f"{decision.reason} {note}")
+        # The cause comes first, since tables show only a reason's first sentence.
+        cause = f"It is infeasible, with {show_constraints(trial.constraints)}, so it ranks as NaN."
+        decision = replace(decision, reason=f"{cause} {decision.reason}")
     if isinstance(decision, Pause):
         return _pause(turn, trial, step, decision)
     if isinstance(decision, Prune):
