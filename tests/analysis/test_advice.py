@@ -38,6 +38,21 @@ def test_a_run_and_the_command_give_the_numbers_and_the_change(capsys):
     assert finding.evidence in command("advise", "forktune.db").stdout
 
 
+@pytest.mark.parametrize("trouble", ["none", "error", "nan", "constraint"])
+def test_a_range_is_not_widened_towards_trials_that_are_lost(trouble):
+    def rising(trial):
+        x = trial.suggest_float("x", 0, 1)
+        if trouble == "constraint":
+            trial.set_constraint("size", x - 0.92)
+        if trouble == "error" and x > 0.92:
+            raise MemoryError
+        return float("nan") if trouble == "nan" and x > 0.92 else -x
+
+    study = memory_study(sampler=ft.RandomSampler(), seed=0)
+    run(study, rising, trials=100)
+    assert ("bound" in [finding.kind for finding in study.advise()]) == (trouble == "none")
+
+
 def test_a_bound_is_not_blamed_when_the_leaders_do_better_away_from_it():
     def objective(trial):
         lr = trial.suggest_float("lr", 1e-3, 0.5, log=True)

@@ -225,7 +225,8 @@ def trial_or_best(view: StudyView, number: int | None) -> TrialView:
         return numbered(view, number)
     if len(view.directions) > 1:
         raise NoResultError(
-            "With several objectives no one trial is best. Pick one from study.pareto_front."
+            "With several objectives no one trial is best. Pick one from study.pareto_front, "
+            "which `forktune best` prints."
         )
     if (found := standings.best(view)) is None:
         if nearest := next((trial for trial in standings.top(view) if trial.violation), None):

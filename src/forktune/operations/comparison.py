@@ -38,7 +38,9 @@ def _require_comparable(
     view: StudyView, other: str, directions: tuple[str, ...], unit: str
 ) -> None:
     if len(view.directions) > 1:
-        raise InvalidArgumentError(f"Study {view.name!r} has several objectives, so no one best.")
+        raise InvalidArgumentError(
+            f"Study {view.name!r} has several objectives, so no one trial is best. Leave it out."
+        )
     if (view.directions, view.unit) != (directions, unit):
         raise InvalidArgumentError(
             f"Study {other!r} has direction={directions[0]!r} and unit={unit!r}, but {view.name!r} "

@@ -36,6 +36,20 @@ class Evidence:
         ]
 
     @cached_property
+    def stopped(self) -> list[TrialView]:
+        """The trials that have run and stopped, well or not, and that the user has kept."""
+        return [
+            trial
+            for trial in self.view.trials
+            if (trial.state.finished or trial.state is TrialState.PAUSED)
+            and not (trial.discarded or trial.refunded)
+        ]
+
+    def has_failed(self, trial: TrialView) -> bool:
+        scores = self.view.score(trial) or ()
+        return trial.state is TrialState.FAILED or any(map(math.isnan, scores))
+
+    @cached_property
     def spaces(self) -> dict[str, Space]:
         trials = [trial for trial in self.view.trials if not trial.discarded]
         found = {name: latest_space(trials, name) for name in names_in(t.spaces for t in trials)}

@@ -10,7 +10,6 @@ from forktune.analysis.advice.evidence import Evidence
 from forktune.analysis.advice.finding import Finding
 from forktune.core.records import TrialView
 from forktune.core.space import Numeric
-from forktune.core.states import TrialState
 from forktune.core.wording import show
 from forktune.numerics.arrays import Array, evenly
 
@@ -28,14 +27,9 @@ class _Region(NamedTuple):
 
 
 def regions(evidence: Evidence) -> Iterator[Finding]:
-    trials = [
-        trial
-        for trial in evidence.view.trials
-        if (trial.state.finished or trial.state is TrialState.PAUSED)
-        and not (trial.discarded or trial.refunded)
-    ]
+    trials = evidence.stopped
     for _ in range(_MOST_REGIONS):
-        failed = np.array([_has_failed(evidence, trial) for trial in trials], bool)
+        failed = np.array([evidence.has_failed(trial) for trial in trials], bool)
         if not _FEWEST_FAILURES <= failed.sum() < len(trials):
             return
         found = [
@@ -56,12 +50,6 @@ def regions(evidence: Evidence) -> Iterator[Finding]:
             best.name,
         )
         trials = [trial for trial, is_in in zip(trials, inside, strict=True) if not is_in]
-
-
-def _has_failed(evidence: Evidence, trial: TrialView) -> bool:
-    return trial.state is TrialState.FAILED or any(
-        map(math.isnan, evidence.view.score(trial) or ())
-    )
 
 
 def _splits(

@@ -41,6 +41,8 @@ def bounds(evidence: Evidence) -> Iterator[Finding]:
         # The fit leans on early ranks, so the leaders, which trained furthest, may overrule it.
         if rank_correlation(np.abs(places - end), np.arange(len(leaders))) < _CONTRADICTED:
             continue
+        if _loses_trials(evidence, name, end, within=abs(np.median(places) - end)):
+            continue
         if fit.rise(name, end, abs(end - 0.25)) > _STANDARD_ERRORS:
             values = sorted(float(trial.params[name]) for trial in leaders)  # type: ignore[arg-type]
             yield Finding(
@@ -51,6 +53,14 @@ def bounds(evidence: Evidence) -> Iterator[Finding]:
                 f"{_wider(space, upward=bool(bound))}, if such values make sense.",
                 name,
             )
+
+
+def _loses_trials(evidence: Evidence, name: str, end: float, within: float) -> bool:
+    """Whether trials near that end fail or break a constraint, which the fit does not see."""
+    trials = evidence.stopped
+    lost = np.array([evidence.has_failed(trial) or not trial.feasible for trial in trials])
+    near = np.abs(evidence.places(trials, name) - end) <= within
+    return bool(lost[near].sum() * (~near).sum() > 2 * lost[~near].sum() * near.sum())
 
 
 def without_effect(evidence: Evidence) -> Iterator[Finding]:
