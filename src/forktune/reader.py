@@ -1,18 +1,17 @@
 """The half of `Study` that only reads."""
 
 import os
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from forktune.analysis.explain import story
 from forktune.core import checks, results, standings
-from forktune.core.errors import ForktuneWarning
 from forktune.core.records import TrialView
 from forktune.core.results import FrozenTrial, objective_in, trial_or_best
 from forktune.core.view import StudyView
 from forktune.driver.driver import Driver
 from forktune.operations import retrieval
+from forktune.warning import warn
 
 if TYPE_CHECKING:
     import pandas
@@ -134,7 +133,7 @@ class StudyReader:
         with self._driver.reading() as view:
             found = importance(view, objective_in(view, objective_index))
         if found.doubt:
-            warnings.warn(found.doubt, ForktuneWarning, stacklevel=2)
+            warn(found.doubt)
         return found.shares
 
     def _repr_html_(self) -> str:

@@ -100,6 +100,13 @@ def test_steps_that_do_not_fit_the_horizon_are_told_once(steps, message):
     assert len(warnings) == 1
 
 
+def test_a_warning_points_at_the_users_own_line():
+    study = memory_study(horizon=4)
+    with pytest.warns(ft.ForktuneWarning) as caught:
+        told(study, dict.fromkeys(range(4), 1.0))
+    assert {warning.filename for warning in caught} == {__file__}
+
+
 def test_reports_that_oppose_the_result_are_told():
     def objective(trial):
         trial.report(accuracy := trial.suggest_float("x", 0, 1), 1)

@@ -25,7 +25,7 @@ from forktune.cli.plugin_tables import (
 )
 from forktune.core import checks
 from forktune.core.aggregate import Aggregate
-from forktune.core.errors import ForktuneError, ForktuneWarning, InvalidArgumentError
+from forktune.core.errors import ForktuneError, InvalidArgumentError
 from forktune.core.ranking import Direction
 from forktune.core.settings import INSTANCE, Score
 from forktune.core.space import Space, checked_spaces
@@ -36,6 +36,7 @@ from forktune.runs.options import Cluster, ExecutorName, RunOptions
 from forktune.storage import MEMORY, with_home
 from forktune.storage.urls import hide_passwords, is_url
 from forktune.study import DEFAULT_STORAGE, Study, load
+from forktune.warning import warn
 from forktune.workers.objective import Objective
 
 MAX_BYTES = 2**20
@@ -134,7 +135,7 @@ class StudyFile:
                 if self._sources_learnt() < len(listed):
                     raise
                 message = f"learn_from: {error} The study goes on with what it has learnt already."
-                warnings.warn(message, ForktuneWarning, stacklevel=1)
+                warn(message)
 
     def _sources_learnt(self) -> int:
         with (

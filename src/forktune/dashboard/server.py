@@ -4,14 +4,14 @@ import errno
 import ipaddress
 import re
 import socket
-import warnings
 from collections.abc import Callable, Collection
 from contextlib import closing
 
 from forktune.core import checks
-from forktune.core.errors import ForktuneWarning, InvalidArgumentError
+from forktune.core.errors import InvalidArgumentError
 from forktune.core.extras import needs_extra
 from forktune.dashboard.shelf import Shelf
+from forktune.warning import warn
 
 with needs_extra("plots", "The dashboard"):
     import uvicorn
@@ -39,7 +39,7 @@ def serve(
         if public := not address.is_loopback:
             names.add(socket.gethostname())
             message = "The dashboard has no password: whoever can reach it can read the study."
-            warnings.warn(message, ForktuneWarning, stacklevel=1)
+            warn(message)
         app = application(shelf, names, public=public)
         shown = "localhost" if address.is_unspecified else f"[{host}]" if ":" in host else host
         announce(f"http://{shown}:{port}/")

@@ -2,7 +2,6 @@
 
 import threading
 import time
-import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 from forktune.core import codec, engine
 from forktune.core.engine import Turn
 from forktune.core.engine.params import needs_draw
-from forktune.core.errors import ForktuneError, ForktuneWarning, StorageError
+from forktune.core.errors import ForktuneError, StorageError
 from forktune.core.events import Event
 from forktune.core.requests import Assignment, Claim, Done, Postponable, Request, Suggest, Wait
 from forktune.core.settings import NO_LIMITS, Limits, Settings
@@ -27,6 +26,7 @@ from forktune.storage.checkpoints import CheckpointStore
 from forktune.storage.leases import DEFAULT_LEASE, Lease
 from forktune.storage.log import Head, Log, Row
 from forktune.storage.places import store_for
+from forktune.warning import warn
 
 T = TypeVar("T")
 
@@ -194,7 +194,7 @@ class Driver:
     def warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
-            warnings.warn(message, ForktuneWarning, stacklevel=2)
+            warn(message)
 
     def flush(self) -> None:
         self.use_log(self.log.flush)

@@ -10,7 +10,6 @@ import subprocess
 import tempfile
 import threading
 import time
-import warnings
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -18,11 +17,12 @@ from typing import Any
 import dask
 from distributed import Client
 
-from forktune.core.errors import ForktuneError, ForktuneWarning, InvalidArgumentError
+from forktune.core.errors import ForktuneError, InvalidArgumentError
 from forktune.core.wording import count, printable
 from forktune.executors import slurm
 from forktune.executors.cluster_table import CLASSES, arguments_of, walltime_of
 from forktune.runs.options import Cluster
+from forktune.warning import warn
 
 # Its input ends when the driver does, even by kill -9. The last line lists the jobs to cancel.
 _GUARD = (
@@ -111,7 +111,7 @@ class BatchJobs:
             raise self._error
         for topic in self._warnings.copy().keys() - self._warned:
             self._warned.add(topic)
-            warnings.warn(self._warnings[topic], ForktuneWarning, stacklevel=1)
+            warn(self._warnings[topic])
 
     def close(self) -> None:
         self._resources.close()

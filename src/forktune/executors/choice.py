@@ -1,13 +1,13 @@
 """Choosing the executor of a run, and handing the run to it."""
 
-import warnings
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from forktune.core.errors import ForktuneWarning, InvalidArgumentError
+from forktune.core.errors import InvalidArgumentError
 from forktune.executors.inline import run_inline
 from forktune.runs.options import Cluster, ExecutorName, RunOptions
 from forktune.runs.run import Run
+from forktune.warning import warn
 from forktune.workers.gpus import gpu_shares
 from forktune.workers.objective import ExternalObjective, Objective
 from forktune.workers.streams import Streams
@@ -102,5 +102,5 @@ def _gpus_for(options: RunOptions) -> list[str]:
     if gpus and options.workers > len(gpus):
         room, wanted = len(gpus), options.workers
         message = f"The GPUs hold {room} trial(s) at once, so not all {wanted} workers start."
-        warnings.warn(message, ForktuneWarning, stacklevel=5)
+        warn(message)
     return gpus

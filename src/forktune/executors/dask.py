@@ -7,7 +7,6 @@ import secrets
 import sys
 import threading
 import time
-import warnings
 from collections import deque
 from collections.abc import Coroutine, Sequence
 from concurrent.futures import Future
@@ -16,10 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from forktune import __version__
-from forktune.core.errors import ForktuneError, ForktuneWarning, InvalidArgumentError
+from forktune.core.errors import ForktuneError, InvalidArgumentError
 from forktune.core.extras import needs_extra
 from forktune.executors.interface import PREEMPTED, WorkerDied
 from forktune.runs.options import Cluster, RunOptions
+from forktune.warning import warn
 from forktune.workers.messages import LoadFailed
 
 with needs_extra("dask", "Running on Dask or on a [cluster]"):
@@ -229,4 +229,4 @@ def _warn_unless_it_has_gpus(client: Any, gpus: float) -> None:
             f"No Dask worker declares {gpus:g} GPU, so the run waits for one. Start them with "
             f"--resources GPU={math.ceil(gpus)}, or leave out gpus_per_trial."
         )
-        warnings.warn(message, ForktuneWarning, stacklevel=1)
+        warn(message)

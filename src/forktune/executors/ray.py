@@ -8,16 +8,16 @@ import sys
 import threading
 import time
 import traceback
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from forktune.core.errors import ForktuneError, ForktuneWarning, InvalidArgumentError
+from forktune.core.errors import ForktuneError, InvalidArgumentError
 from forktune.core.extras import needs_extra
 from forktune.executors.interface import WorkerDied
+from forktune.warning import warn
 from forktune.workers.connection import DriverConnection
 from forktune.workers.worker import serve
 
@@ -145,4 +145,4 @@ def _warn_unless_it_fits(wanted: dict[str, float]) -> None:
             f"No node of the Ray cluster has {wanted['CPU']:g} CPU and {wanted['GPU']:g} GPU, so "
             "the run waits for one. Unless it autoscales, lower cpus_per_trial or gpus_per_trial."
         )
-        warnings.warn(message, ForktuneWarning, stacklevel=1)
+        warn(message)

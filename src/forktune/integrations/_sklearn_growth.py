@@ -11,7 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from forktune.core import checks
-from forktune.core.errors import ForktuneWarning, InvalidArgumentError
+from forktune.core.errors import InvalidArgumentError
+from forktune.warning import warn
 
 _MOST_STEPS = 16
 
@@ -35,11 +36,9 @@ class Growth:
             )
         owner = params[path] if path else estimator
         if _stops_early(owner.get_params()):
-            warnings.warn(
+            warn(
                 "The estimator's early stopping starts afresh at each step of the resource, so "
-                "the search scores other models than it refits. Turn it off, or drop resource.",
-                ForktuneWarning,
-                stacklevel=3,
+                "the search scores other models than it refits. Turn it off, or drop resource."
             )
         # An ensemble is told its whole size, and any other how much to add.
         self._counts_all = name == "n_estimators" or any(

@@ -1,6 +1,5 @@
 """Stable-Baselines3, with an environment step as the step."""
 
-import warnings
 from collections.abc import Callable
 from statistics import fmean
 from typing import Any, TypeVar
@@ -9,10 +8,11 @@ import numpy as np
 
 from forktune.core import checks
 from forktune.core.decisions import ShrinkPerturb
-from forktune.core.errors import ForktuneWarning, InvalidArgumentError
+from forktune.core.errors import InvalidArgumentError
 from forktune.core.extras import needs_extra
 from forktune.integrations._reporting import Reporter, resumed_seed, total_steps
 from forktune.trial import Trial
+from forktune.warning import warn
 
 with needs_extra("sb3", "The Stable-Baselines3 integration"):
     import torch
@@ -98,7 +98,7 @@ def restore(model: Model, state: dict[str, Any]) -> Model:
             "This policy was trained on normalized observations, and the model's environment has "
             "no VecNormalize to take their statistics. Wrap it in one, as in training."
         )
-        warnings.warn(message, ForktuneWarning, stacklevel=2)
+        warn(message)
     return model
 
 

@@ -2,20 +2,20 @@
 
 import math
 import statistics
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import Any
 
 from forktune.core import checks
-from forktune.core.errors import ForktuneWarning, InvalidArgumentError
+from forktune.core.errors import InvalidArgumentError
 from forktune.core.results import objective_in, trial_or_best
 from forktune.core.seeds import replicate_seed
 from forktune.core.view import StudyView
 from forktune.core.wording import show
 from forktune.driver.driver import Driver
 from forktune.operations.replay import Replay, open_replay, train_again, tuning_seeds
+from forktune.warning import warn
 from forktune.workers.objective import Objective
 
 
@@ -67,7 +67,7 @@ def validate(
             f"All {len(found.seeds)} seeds scored the same, which says nothing of luck, so there "
             "is no interval. Seed the training from trial.seed."
         )
-        warnings.warn(message, ForktuneWarning, stacklevel=3)
+        warn(message)
     return found
 
 

@@ -2,12 +2,12 @@
 
 import os
 import time
-import warnings
 from collections.abc import Callable
 from typing import TypeVar
 
 from forktune.core import checks
-from forktune.core.errors import ForktuneWarning, StorageError
+from forktune.core.errors import StorageError
+from forktune.warning import warn
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class Wait:
         if waited >= _SECONDS_BEFORE_WARNING and not self._warned:
             self._warned = True
             message = f"{outage} Trying again, for up to {self._patience:g} s."
-            warnings.warn(message, ForktuneWarning, stacklevel=1)
+            warn(message)
         time.sleep(min(waited / 2, _LONGEST_PAUSE))
 
 

@@ -3,16 +3,16 @@
 import os
 import sqlite3
 import time
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from forktune.core.errors import ForktuneWarning, StorageError
+from forktune.core.errors import StorageError
 from forktune.storage import formats, sqlite_guards
 from forktune.storage.network_files import HostNote
 from forktune.storage.outages import Outage
+from forktune.warning import warn
 
 # The file may belong to other programs too, so names are prefixed and `user_version` left alone.
 _FIRST_SCHEMA = (
@@ -129,7 +129,7 @@ class SqliteFile:
             spells += 1
             if spells == _SPELLS_BEFORE_WARNING:
                 message = f"Still waiting for {self.path}: another process holds its lock."
-                warnings.warn(message, ForktuneWarning, stacklevel=1)
+                warn(message)
 
     def study_names(self) -> list[str]:
         names = [name for (name,) in self.query("SELECT name FROM forktune_studies ORDER BY id")]

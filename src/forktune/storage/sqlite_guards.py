@@ -7,14 +7,14 @@ log, so the row is seen exactly when the database is read without it.
 
 import secrets
 import time
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
-from forktune.core.errors import ForktuneWarning, StorageError
+from forktune.core.errors import StorageError
 from forktune.storage.leases import on_this_machine
+from forktune.warning import warn
 
 Execute: TypeAlias = Callable[..., list[Any]]
 
@@ -49,7 +49,7 @@ def check_whole(execute: Execute, path: Path, *, had_wal: bool) -> None:
             "lack its latest trials. To copy a study that is in use or was killed, use `forktune "
             "copy`."
         )
-        warnings.warn(message, ForktuneWarning, stacklevel=1)
+        warn(message)
 
 
 def require_one_host(execute: Execute, path: Path) -> None:

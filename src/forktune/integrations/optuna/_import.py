@@ -1,6 +1,5 @@
 """Copying an Optuna study into the log."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from optuna.trial import TrialState as OptunaState
 
 from forktune.core import checks, engine, events
 from forktune.core.checks import Scalar
-from forktune.core.errors import ForktuneWarning, InvalidArgumentError
+from forktune.core.errors import InvalidArgumentError
 from forktune.core.requests import Configure
 from forktune.core.states import TrialState
 from forktune.integrations.optuna._translation import (
@@ -27,6 +26,7 @@ from forktune.integrations.optuna._translation import (
 from forktune.reader import driver_of
 from forktune.schedulers import NopScheduler
 from forktune.study import Study
+from forktune.warning import warn
 
 
 def import_study(source: optuna.Study, name: str | None = None, **settings: Any) -> Study:
@@ -69,7 +69,7 @@ def _append(turn: engine.Turn, history: Sequence[events.Event]) -> None:
                 f"The Optuna study has gone on since it was imported as {view.name!r}, which was "
                 "left as it is. To get the later trials, import under another name."
             )
-            warnings.warn(message, ForktuneWarning, stacklevel=5)
+            warn(message)
         return
     # No scheduler judged these reports, and `verify` must not ask one to.
     changed = frozenset({"scheduler"})

@@ -1,7 +1,6 @@
 """Running an objective that was written for Optuna."""
 
 import copy
-import warnings
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
@@ -13,7 +12,7 @@ from optuna.study import StudyDirection
 
 from forktune.core import checks
 from forktune.core.decisions import CONTINUE, AnyDecision
-from forktune.core.errors import ForktuneError, ForktuneWarning, InvalidArgumentError
+from forktune.core.errors import ForktuneError, InvalidArgumentError
 from forktune.core.space import Categorical, Float, Int, Space
 from forktune.integrations.optuna._translation import (
     STEP_OFFSET,
@@ -22,6 +21,7 @@ from forktune.integrations.optuna._translation import (
     to_distribution,
 )
 from forktune.trial import Trial
+from forktune.warning import warn
 
 _INSTEAD = {
     "trial.study.stop": "Stop the run from a listener.",
@@ -176,7 +176,7 @@ class OptunaTrial(optuna.Trial):
         step = checks.whole("step", step, minimum=0)
         if step in self._steps:
             message = "A step was reported twice. As in Optuna, only its first value counts."
-            warnings.warn(message, ForktuneWarning, stacklevel=2)
+            warn(message)
             return
         # An objective that trains on past a stop would only waste its worker.
         unwind = self._decision.stops
@@ -197,7 +197,7 @@ class OptunaTrial(optuna.Trial):
     def set_constraint(self, key: str, value: float) -> None:
         if key in self._constraints:
             message = "A constraint was set twice. As in Optuna, only its first value counts."
-            warnings.warn(message, ForktuneWarning, stacklevel=2)
+            warn(message)
             return
         self.native.set_constraint(key, value)
         self._constraints[key] = float(value)

@@ -3,7 +3,6 @@
 import json
 import math
 import reprlib
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,9 +17,10 @@ from optuna.distributions import (
 
 from forktune.core import checks
 from forktune.core.checks import Scalar
-from forktune.core.errors import ForktuneWarning, InvalidArgumentError
+from forktune.core.errors import InvalidArgumentError
 from forktune.core.space import Categorical, Float, Int, Space
 from forktune.core.states import TrialState
+from forktune.warning import warn
 
 # Optuna numbers the first epoch 0. Here a step is the resource used, which by then is 1.
 STEP_OFFSET = 1
@@ -97,7 +97,7 @@ def attribute(name: str, value: Any) -> Any:
         return checks.plain(name, value)
     except InvalidArgumentError:
         message = f"The user attribute {name!r} is not JSON, so only a description of it is stored."
-        warnings.warn(message, ForktuneWarning, stacklevel=3)
+        warn(message)
         return reprlib.repr(value)
 
 
