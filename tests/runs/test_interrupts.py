@@ -24,7 +24,9 @@ LONG_TRIALS = """
         os.rename(f"{trial.number}.tmp", f"{trial.number}.pids")
         if sys.argv[2] == "process":
             sum(range(10**13))  # It holds the GIL, so no thread of this process can act.
-        time.sleep(600)
+        # Python handles a signal that arrives just as a sleep begins only once that sleep is over.
+        for _ in range(600):
+            time.sleep(1)
 
     ft.Study("s").run(
         objective, trials=4, workers=int(sys.argv[1]), executor=sys.argv[2], preemption_grace=0.5
