@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -272,3 +273,8 @@ class TrialView:
         """Whether it had a checkpoint at `step`, and no longer has."""
         own = zip(self.replicas, self.steps_at(step), strict=True)
         return any(own_step in replica.gone for replica, own_step in own)
+
+
+def violation_of(constraints: Mapping[str, float]) -> float:
+    """Return by how much they are broken in all, which is 0 if all are met."""
+    return sum(max(value, 0.0) for value in constraints.values())

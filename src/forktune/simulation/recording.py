@@ -83,5 +83,12 @@ def _run_of(trial: TrialView, spaces: Mapping[str, Space]) -> Run:
         points.sort(key=lambda point: order[point.step])
     ending = trial.state if trial.state in (TrialState.COMPLETE, TrialState.FAILED) else None
     params = {name: trial.params[name] for name in spaces}
-    result = (trial.final_values, dict(spaces), dict(trial.constraints))
-    return Run(trial.number, params, points, ending, *result)
+    return Run(
+        trial.number,
+        params,
+        points,
+        ending,
+        trial.final_values,
+        spaces=dict(spaces),
+        constraints=dict(trial.constraints),
+    )

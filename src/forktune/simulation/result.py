@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from forktune.core.aggregate import mean
 from forktune.core.ranking import rank_key
+from forktune.core.records import violation_of
 from forktune.core.settings import INSTANCE
 from forktune.core.states import TrialState
 from forktune.core.wording import count, printable, show
@@ -107,7 +108,7 @@ def summarize(
 
 
 def _final_values(recording: Recording, run: Run) -> tuple[float, ...] | None:
-    if any(value > 0 for value in run.constraints.values()):
+    if violation_of(run.constraints):
         return None
     if run.ending:
         return run.final_values

@@ -36,12 +36,13 @@ def bounds(evidence: Evidence) -> Iterator[Finding]:
         end = space.to_unit(limit := space.high if bound else space.low)
         inside = np.abs(grid - bound) >= abs(end - bound)
         optimum = grid[inside][fit.effect(name, grid[inside]).argmin()]
-        if abs(np.median(places) - end) > _CROWDED or abs(optimum - end) > _AT_THE_BOUND:
+        gap = abs(np.median(places) - end)
+        if gap > _CROWDED or abs(optimum - end) > _AT_THE_BOUND:
             continue
         # The fit leans on early ranks, so the leaders, which trained furthest, may overrule it.
         if rank_correlation(np.abs(places - end), np.arange(len(leaders))) < _CONTRADICTED:
             continue
-        if _loses_trials(evidence, name, end, within=abs(np.median(places) - end)):
+        if _loses_trials(evidence, name, end, within=gap):
             continue
         if fit.rise(name, end, abs(end - 0.25)) > _STANDARD_ERRORS:
             values = sorted(float(trial.params[name]) for trial in leaders)  # type: ignore[arg-type]

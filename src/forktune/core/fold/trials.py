@@ -13,6 +13,7 @@ from forktune.core.records import (
     Curve,
     Replica,
     TrialView,
+    violation_of,
 )
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
@@ -108,7 +109,7 @@ def constraint_set(view: StudyView, event: events.ConstraintSet) -> None:
     trial, name = view.trials[event.trial], event.name
     trial.replicas[event.replicate].constraints[name] = event.value
     trial.constraints[name] = max(each.constraints.get(name, -math.inf) for each in trial.replicas)
-    trial.violation = sum(max(value, 0.0) for value in trial.constraints.values())
+    trial.violation = violation_of(trial.constraints)
     view.rerank(trial)
     view.touch(trial)
     is_first, view.has_constraints = not view.has_constraints, True
