@@ -11,17 +11,24 @@ INSTALL := $(BIN)/python scripts/uv-install --quiet
 # further threads would only wait for each other.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 16 --dist loadfile
 
-.PHONY: demo check test programs lint docs crash faults bench
+.PHONY: demo check test test-all bytecode programs lint docs crash faults bench
 
 demo: $(VENV)/.demo
 	@$(BIN)/forktune demo
 
-# The integrations are not even collected, since importing their frameworks is slow.
-check: lint
-	$(PYTEST) --quiet -m 'not slow' --ignore tests/integrations --ignore src/forktune/integrations
+# tests/helpers/tiers.py says which tests are in which tier.
+check: lint bytecode
+	$(PYTEST) --quiet --tier=quick --ignore=src/forktune/integrations
 
-test: lint docs programs
-	$(PYTEST)
+test: lint docs bytecode
+	$(PYTEST) --tier=quick --tier=standard
+
+test-all: test programs
+	$(PYTEST) --tier=extended tests
+
+# The tests start Python hundreds of times. Under PYTHONDONTWRITEBYTECODE, each would compile anew.
+bytecode: $(VENV)/.dev
+	@$(BIN)/python -m compileall -q src tests/helpers
 
 # What the tests need beyond Python. Each script does nothing if its program is there.
 programs:
@@ -46,12 +53,15 @@ faults: $(VENV)/.dev programs
 	$(BIN)/python tests/helpers/fault_campaign.py sqlite 600
 	$(BIN)/python tests/helpers/fault_campaign.py postgres 640
 	$(BIN)/python tests/helpers/fault_campaign.py dask 140
+	$(BIN)/python tests/helpers/cluster_campaign.py 1 48 1
+	$(BIN)/python tests/helpers/cluster_campaign.py 2 36 1
 	$(BIN)/python tests/helpers/user_faults.py 3000
 
 # Those that need no outside data.
 BENCHMARKS := storage_cost report_cost large_study throughput fork_latency scripted_cost \
 	scheduler_cost sampler_cost report_page checkpoint_disk populations black_box constraints advice \
-	live_boosting search_cv torch_forks
+	live_boosting search_cv torch_forks sizes_cost sizes_transformer rehearsal \
+	best_score_cost steering_cost demo_seeds hydra_cost auto_cost fork_cost sharded_pause doubling
 
 bench: $(VENV)/.dev programs
 	@for name in $(BENCHMARKS); do \

@@ -7,21 +7,29 @@ use_directory_urls: false
 nav:
   - Tutorial: index.md
   - Tuning:
+      - loops.md
       - objectives.md
       - running.md
       - steering.md
+      - importing.md
       - auto.md
       - knowledge.md
+      - tune-small-train-large.md
       - schedulers.md
       - samplers.md
+      - forking.md
       - pbt.md
+      - rehearsal.md
       - seeds.md
   - Training:
       - transformers.md
       - frameworks.md
+      - scikit-learn.md
       - programs.md
+      - sharded.md
       - clusters.md
   - Results:
+      - results.md
       - reports.md
       - trackers.md
       - decisions.md
@@ -29,11 +37,16 @@ nav:
   - Switching:
       - from-optuna.md
       - from-ray-tune.md
+      - from-hydra.md
+      - from-wandb.md
   - Reference:
+      - glossary.md
       - commands.md
+      - warnings.md
       - guarantees.md
       - storage.md
       - benchmarks.md
+      - file-CHANGELOG.md
   - API:
       - api.md
       - api-algorithms.md
@@ -82,7 +95,8 @@ plugins:
         python:
           paths: [src]
           options:
-            docstring_style: null
+            docstring_style: google
+            docstring_section_style: list
             extensions: [scripts/manual/plain_docstrings.py]
             filters: ["!^_"]
             group_by_category: false

@@ -58,7 +58,7 @@ def main():
     for name, scheduler in {"Pbt": ft.Pbt(1), "Pbt, sync": ft.Pbt(1, sync=True)}.items():
         every, peak, at_end, cleaned = (size / 1e9 for size in measure(scheduler, args))
         sizes = f"{every:10.1f}{peak:8.1f}{at_end:8.1f}{cleaned:9.1f}"
-        print(f"{name:12}{sizes}{every / peak:8.1f} (target: 3 or more)", flush=True)
+        print(f"{name:12}{sizes}{every / peak:8.1f}", flush=True)
 
 
 if __name__ == "__main__":

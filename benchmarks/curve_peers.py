@@ -20,7 +20,8 @@ STEP = "training_iteration"  # FLAML looks for this name.
 class Training:
     """Trains a tuner's trials on a task, and counts their steps, or `by_cost` what they cost."""
 
-    def __init__(self, task, seed, *, by_cost=False):
+    def __init__(self, task, seed, *, by_cost=False, full_runs=FULL_RUNS):
+        self._full_runs = full_runs
         self._costs = task.costs if by_cost else np.ones(len(task.params))
         self.spent = 0.0
         self._task, self._seed, self._began = task, seed, time.process_time()
@@ -31,7 +32,7 @@ class Training:
 
     @property
     def is_spent(self):
-        return self.spent >= FULL_RUNS * self._task.horizon
+        return self.spent >= self._full_runs * self._task.horizon
 
     def step_cost(self, trial):
         return float(self._costs[self._rows[trial]])
@@ -64,9 +65,9 @@ class Training:
             if step == task.horizon and not math.isnan(curve[-1])
         ]
         return {
-            "trace": regret_trace(task, self._seed, self._reports, FULL_RUNS),
+            "trace": regret_trace(task, self._seed, self._reports, self._full_runs),
             "best": task.regrets[min(ends)[1], -1] if ends else 1.0,
-            "resumes": 0,
+            "sooner": 1,
             "ms": 1000 * (time.process_time() - self._began) / len(self._rows),
         }
 

@@ -12,9 +12,10 @@ from dataclasses import replace
 import numpy as np
 
 import forktune as ft
-from forktune.core.records import Point
+from forktune.core.curve import Point
 
 FULL_RUNS = 20
+BUDGETS = (2, 5, 10, FULL_RUNS)
 
 
 class Task:
@@ -39,12 +40,15 @@ class Task:
 
 
 class SeededTable(ft.CurveTable):
-    def __init__(self, task, seed):
+    def __init__(self, task, seed, score="best"):
         empty = [()] * len(task.params)
         super().__init__(
             empty, task.params, space=task.space, direction=task.direction, horizon=task.horizon
         )
-        self.task, self.seed = task, seed
+        self.task, self.seed, self.score = task, seed, score
+
+    def __recording__(self):
+        return replace(super().__recording__(), score=self.score)
 
     def _run(self, row, trial):
         values = enumerate(self.task.curve(row, trial, self.seed), 1)
@@ -98,3 +102,10 @@ def regret_trace(task, seed, reports, full_runs):
             regrets.append(task.regrets[row, step - 1])
     tenths = np.ceil(np.arange(1, 10 * full_runs + 1) * task.horizon / 10)
     return np.take(regrets, np.searchsorted(costs, tenths, side="right") - 1).round(4).tolist()
+
+
+def at_each_budget(search, task, seed, **options):
+    """Search once for each budget, as Auto plans by it. Straight lines join the results."""
+    found = [search(task, seed, full_runs=runs, **options) for runs in BUDGETS]
+    tenths, ends = np.arange(1, 10 * FULL_RUNS + 1) / 10, [each["trace"][-1] for each in found]
+    return found[-1] | {"trace": np.interp(tenths, (0, *BUDGETS), (1, *ends)).round(4).tolist()}

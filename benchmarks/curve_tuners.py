@@ -1,67 +1,51 @@
 """The tuners that race on learning curves: forktune's, Auto less each part, and Optuna's."""
 
 import time
-from contextlib import ExitStack
 from functools import partial
-from unittest import mock
 
 from curve_peers import PEERS
-from curve_tasks import FULL_RUNS, SeededTable, regret_trace
+from curve_tasks import SeededTable, at_each_budget, regret_trace
 
 import forktune as ft
-from forktune.numerics import outlook
-from forktune.numerics.early_doubt import EarlyDoubt
+from forktune.schedulers.auto.constants import Constants
 
 
-def with_forktune(scheduler, sampler, task, seed, *, full_runs=FULL_RUNS, workers=1, **options):
-    table, began = SeededTable(task, seed), time.process_time()
-    options |= {"workers": workers, "seed": seed, "budget": full_runs * task.horizon}
-    result = ft.simulate(table, scheduler, sampler=sampler, **options)
+def with_forktune(scheduler, sampler, task, seed, *, full_runs, score="best", **options):
+    table, began = SeededTable(task, seed, score), time.process_time()
+    budget = full_runs * task.horizon
+    result = ft.simulate(table, scheduler, sampler=sampler, seed=seed, budget=budget, **options)
     seconds = time.process_time() - began
-    # Workers' time, so that a resume's cost and an idle worker both count.
-    reports = [(t.time * workers, t.trial, result.runs[t.trial], t.step) for t in result.ticks]
-    best = result.study.best
+    reports = [(n, t.trial, result.runs[t.trial], t.step) for n, t in enumerate(result.ticks, 1)]
+    last = [t for t in result.study.trials if task.horizon in t.reports and t.state == "complete"]
+    last = min(last, key=lambda trial: task.sign * trial.reports[task.horizon], default=None)
     return {
         "trace": regret_trace(task, seed, reports, full_runs),
-        "best": task.regrets[result.runs[best.number], max(best.reports) - 1],
-        "resumes": result.resumes / len(result.runs),
+        "best": task.regrets[result.runs[last.number], -1] if last else 1.0,
+        "sooner": budget / result.ticks[-1].time,
         "ms": 1000 * seconds / len(result.runs),
     }
 
 
-def without(part, *patches):
-    """Return `Auto`'s tuner, with each (object, attribute, value) patched while it searches."""
-
-    def tuner(task, seed):
-        with ExitStack() as stack:
-            for patch in patches:
-                stack.enter_context(mock.patch.object(*patch))
-            return ours(ft.Auto())(task, seed)
-
-    return {f"Auto, no {part}": tuner}
+def auto_with(**changes):
+    """Return `Auto`'s tuner, with these of its constants changed."""
+    table = {"constants": Constants(**changes)}
+    return ours(*(type("Changed", (kind,), table)() for kind in (ft.Auto, ft.samplers.AutoSampler)))
 
 
 def ours(scheduler, sampler=None, **options):
-    return partial(with_forktune, scheduler, sampler or scheduler.default_sampler(), **options)
+    search = partial(with_forktune, scheduler, sampler or scheduler.default_sampler())
+    return partial(at_each_budget, search, **options)
 
 
-RANDOM = ft.RandomSampler()
-ABLATIONS = {
-    "Auto, random": ours(ft.Auto(), RANDOM),
-    **without("turn rule", (outlook, "_has_turned", lambda *_: False)),
-    **without("doubt", (EarlyDoubt, "level", lambda *_: 0.0)),
-    **without("room for lag", (EarlyDoubt, "lag", lambda *_: 0.0)),
-    **without("opening", (ft.Auto, "_opening", lambda *_: None)),
-    **without("score", (outlook, "_VALUE_WEIGHT", 1), (outlook, "_MOMENTUM", 0)),
-}
 TUNERS = {
     "Auto": ours(ft.Auto()),
     **PEERS,
-    "Auto, a resume costs a step": ours(ft.Auto(), resume_cost=1),
+    "Auto, score last": ours(ft.Auto(), score="last"),
     "Auto, no checkpoints": ours(ft.Auto(), checkpoints=False),
-    "Auto, 16 workers": ours(ft.Auto(), workers=16, full_runs=2 * FULL_RUNS),
-    "Auto, 256 workers": ours(ft.Auto(), workers=256, full_runs=15 * FULL_RUNS),
-    **ABLATIONS,
-    "PromotionAsha, random": ours(ft.PromotionAsha(), RANDOM),
-    "Dehb": ours(ft.Dehb()),
+    "Auto, 16 workers": ours(ft.Auto(), workers=16),
+    "Auto, random": ours(ft.Auto(), ft.RandomSampler()),
+    "Auto, no plan": auto_with(hold=0, opening=0.01, ending=0, local_share=0),
+    "No scheduler": ours(ft.NopScheduler(), ft.TpeSampler()),
+    "PromotionAsha, random": ours(ft.PromotionAsha(), ft.RandomSampler(), score="last"),
+    "Dehb": ours(ft.Dehb(), score="last"),
 }

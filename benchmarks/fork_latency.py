@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from random import Random
 
-from peers import services, verdict
+from peers import services, times_less
 
 import forktune as ft
 
@@ -106,7 +106,7 @@ def main():
         }
     medians = {label: statistics.median(own) for label, own in delays.items()}
     for label, median in medians.items():
-        ratio = "" if label == "Ray Tune" else f": {verdict(medians['Ray Tune'], median, 50)}"
+        ratio = "" if label == "Ray Tune" else f": {times_less(medians['Ray Tune'], median)}"
         print(f"{label:20}{len(delays[label]):3} forks, median {median * 1e3:6.1f} ms{ratio}")
 
 

@@ -13,18 +13,25 @@ from random import Random
 
 import numpy as np
 from curve_peers import Training, with_blend_search, with_priorband
-from curve_tasks import FULL_RUNS
+from curve_tasks import BUDGETS, FULL_RUNS, at_each_budget
 from learning_curves import Figures, cell, parse, print_table, runs_to_reach, saving, searches
 from msgspec.structs import asdict
 
 import forktune as ft
 
-SHOWN = (2, 5, 10, 12, 20)
 
-
-def search(task, seed, *, defaults=None, learn_from=(), by_cost=False, told_of_cost=True):
-    """Return the study and its `Training`. The limit is 20 full runs, at the table's mean cost."""
-    training, started = Training(task, seed, by_cost=by_cost), set()
+def search(
+    task,
+    seed,
+    full_runs=FULL_RUNS,
+    *,
+    defaults=None,
+    learn_from=(),
+    by_cost=False,
+    told_of_cost=True,
+):
+    """Return the study and its `Training`. A full run costs the table's mean."""
+    training, started = Training(task, seed, by_cost=by_cost, full_runs=full_runs), set()
 
     def suggest(trial, name, space):
         arguments = asdict(space) | (
@@ -43,15 +50,17 @@ def search(task, seed, *, defaults=None, learn_from=(), by_cost=False, told_of_c
 
     settings = {"direction": task.direction, "horizon": task.horizon, "learn_from": learn_from}
     study = ft.Study(task.name, storage=":memory:", scheduler=ft.Auto(), seed=seed, **settings)
-    limit = {"max_cost" if by_cost and told_of_cost else "budget": FULL_RUNS * task.horizon}
+    limit = {"max_cost" if by_cost else "budget": full_runs * task.horizon}
     if by_cost and not told_of_cost:
-        limit = {"budget": 10**9, "listeners": [lambda _: ft.STOP if training.is_spent else None]}
+        limit = {"listeners": [lambda _: ft.STOP if training.is_spent else None]}
     study.run(objective, progress=False, **limit)
     return study, training
 
 
 def auto(task, seed, **options):
-    return search(task, seed, **options)[1].result()
+    return at_each_budget(
+        lambda *args, **more: search(*args, **more)[1].result(), task, seed, **options
+    )
 
 
 @functools.cache
@@ -136,17 +145,14 @@ GROUPS = [
 
 def report(figures):
     first = next(iter(figures.values()))
-    header = ["Regret after full runs", *map(str, SHOWN), "At 20, less the first"]
-    header += [f"Runs to reach the first's at {runs}" for runs in (10, 12)] + ["Times less, for 20"]
+    header = ["Regret after full runs", *map(str, BUDGETS), "At 20, less the first"]
+    header += ["Runs to reach the first's at 10", "Times less, for 20"]
     rows = [
         [
             name,
-            *(cell(each.after(runs)) for runs in SHOWN),
+            *(cell(each.after(runs)) for runs in BUDGETS),
             cell(each.after(20) - first.after(20), "+"),
-            *(
-                f"{runs_to_reach(each.of('trace'), first.after(runs).mean()):.1f}"
-                for runs in (10, 12)
-            ),
+            f"{runs_to_reach(each.of('trace'), first.after(10).mean()):.1f}",
             saving(each.of("trace"), first.of("trace")),
         ]
         for name, each in figures.items()

@@ -16,7 +16,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from peers import fill_optuna, verdict
+from peers import fill_optuna, times_less
 
 import forktune as ft
 
@@ -65,9 +65,9 @@ def fill(path, trials, reports):
     return measure(FILL.format(names=NAMES, path=path, trials=trials, reports=reports))
 
 
-def show(label, theirs, ours, unit, target):
+def show(label, theirs, ours, unit):
     figures = f"Optuna {theirs:9,.3f} {unit:2}, forktune {ours:7,.3f} {unit:2}"
-    print(f"{label:28}{figures}: {verdict(theirs, ours, target)}", flush=True)
+    print(f"{label:28}{figures}: {times_less(theirs, ours)}", flush=True)
 
 
 def beside_optuna(trials, rounds):
@@ -81,16 +81,16 @@ def beside_optuna(trials, rounds):
         check.format("reports", f"{ours}.trials"),
     ]
     (_, peer_time, peer_memory), (_, time, memory) = medians(loads, min(rounds, 3))
-    show("Open and load", peer_time, time, "s", 20)
-    show("  its memory", peer_memory, memory, "MB", 8)
+    show("Open and load", peer_time, time, "s")
+    show("  its memory", peer_memory, memory, "MB")
     peer, own = medians([f"{THEIRS}.best_trial", f"{ours}.best"], rounds)
-    show("Open and read the best", peer[1], own[1], "s", 2)
-    show("  with import", sum(peer[:2]), sum(own[:2]), "s", 2)
-    show("import, and find Study", peer[0], own[0], "s", 2)
+    show("Open and read the best", peer[1], own[1], "s")
+    show("  with import", sum(peer[:2]), sum(own[:2]), "s")
+    show("import, and find Study", peer[0], own[0], "s")
     bare = [
         [measure("", module, "")[0] for module in ("optuna", "forktune")] for _ in range(rounds)
     ]
-    show("import alone", *map(statistics.median, zip(*bare, strict=True)), "s", 2)
+    show("import alone", *map(statistics.median, zip(*bare, strict=True)), "s")
 
 
 def growth(trials, rounds):
@@ -98,7 +98,7 @@ def growth(trials, rounds):
     rows = {"Run": [fill(path, size, 10) for path, size in paths.items()]}
     for label, part in (("Open and load", "trials"), ("Open and read the best", "best")):
         rows[label] = medians([f"{OURS.format(path)}.{part}" for path in paths], min(rounds, 3))
-    print(f"\nFrom {trials:,} to {10 * trials:,} trials of 10 reports (target: about 10 times)")
+    print(f"\nFrom {trials:,} to {10 * trials:,} trials of 10 reports")
     for label, ((_, time, memory), (_, more_time, more_memory)) in rows.items():
         print(
             f"{label:28}{time:6.2f} to {more_time:6.2f} s ({more_time / time:4.1f} times), "

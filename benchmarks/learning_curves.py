@@ -9,12 +9,11 @@ finished search in a file, and only searches that are not in it are run.
 import argparse
 import json
 from collections import defaultdict
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-from curve_tasks import load_tasks
-from curve_tuners import ABLATIONS, FULL_RUNS, PEERS, TUNERS
+from curve_tasks import BUDGETS, FULL_RUNS, load_tasks
+from curve_tuners import PEERS, TUNERS
 from scipy.stats import t as student
 
 SHOWN = (5, 10, 20)
@@ -83,55 +82,32 @@ def saving(ours, theirs):
     return f"{FULL_RUNS / runs_to_reach(ours, theirs[:, -1].mean()):.1f} ({low:.1f} to {high:.1f})"
 
 
-def left_out(designs):
-    """For each family: the design that is best on all the others, and its regret on this one."""
-    families = list(next(iter(designs.values())).families)
-
-    def elsewhere(family, name):
-        return sum(designs[name].of("trace", x)[:, 29:].mean() for x in families if x != family)
-
-    for family in families:
-        chosen = min(designs, key=partial(elsewhere, family))
-        yield [family, chosen, *(cell(designs[chosen].after(runs, family)) for runs in SHOWN)]
-
-
 def report(figures):
     print_table(
-        ["Regret after full runs", *map(str, SHOWN), "Of the best trial", "Resumes", "ms a trial"],
+        ["Regret after full runs", *map(str, SHOWN), "Last step", "Times sooner", "ms a trial"],
         [
             [
                 name,
                 *(cell(f.after(runs)) for runs in SHOWN),
                 cell(f.of("best")),
-                f"{f.of('resumes').mean():.2f}",
+                f"{f.of('sooner').mean():.1f}",
                 f"{f.of('ms').mean():.1f}",
             ]
             for name, f in figures.items()
         ],
     )
     families = list(next(iter(figures.values())).families)
-    print_table(
-        [f"After {FULL_RUNS}", *families],
-        [[name, *(cell(f.after(FULL_RUNS, x)) for x in families)] for name, f in figures.items()],
-    )
-    for name, ablated in figures.items():
-        if (whole := name.rpartition(", ")[0]) in figures and "workers" not in name:
-            gaps = (ablated.of("trace") - figures[whole].of("trace"))[:, 29:].mean(axis=1)
-            print(f"{name}: mean regret from 3 runs on is {cell(gaps, '+')} against {whole}")
-    designs = {name: f for name, f in figures.items() if name in ("Auto", *ABLATIONS)}
-    if len(designs) > 1 and len(families) > 1:
-        print_table(["Left out", "Best on the rest", *map(str, SHOWN)], left_out(designs))
+    for runs in SHOWN:
+        rows = [[name, *(cell(f.after(runs, x)) for x in families)] for name, f in figures.items()]
+        print_table([f"After {runs}", *families], rows)
+    for name, changed in figures.items():
+        if (whole := name.rpartition(", ")[0]) in figures:
+            gaps = np.mean([changed.after(n) - figures[whole].after(n) for n in SHOWN], axis=0)
+            print(f"{name}: mean regret over these budgets is {cell(gaps, '+')} against {whole}")
     if auto := figures.get("Auto"):
         for name in filter(figures.__contains__, [*PEERS]):
             ratio = saving(auto.of("trace"), figures[name].of("trace"))
             print(f"Auto reaches the final regret of {name} with {ratio} times less training")
-        for workers in (16, 256):
-            for runs in SHOWN if (many := figures.get(f"Auto, {workers} workers")) else ():
-                took = runs_to_reach(many.of("trace"), auto.after(runs).mean()) / workers
-                print(
-                    f"{workers} workers reach one's regret at {runs} runs in the time of "
-                    f"{took:.2f}, which is {runs / took:.1f} times sooner"
-                )
 
 
 def plot(figures, path):
@@ -141,14 +117,16 @@ def plot(figures, path):
     runs = np.arange(1, 10 * FULL_RUNS + 1) / 10
     dashes = iter(["--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3))] * len(figures))
     for name, found in figures.items():
-        traces = found.of("trace")[:, : len(runs)]
+        traces = found.of("trace")
         mean, half = traces.mean(axis=0), margin(traces)
         style = {"lw": 2.6, "zorder": 3} if name == "Auto" else {"lw": 1.4, "ls": next(dashes)}
+        if name not in PEERS:
+            style |= {"marker": "o", "markevery": [10 * budget - 1 for budget in BUDGETS]}
         label = name if name in PEERS else f"forktune, {name}"
         (line,) = axes.plot(runs, mean, label=label, **style)
         axes.fill_between(runs, mean - half, mean + half, color=line.get_color(), alpha=0.12, lw=0)
-    axes.set(xlim=(1, FULL_RUNS), ylim=(0, 0.8), xticks=[1, *range(5, FULL_RUNS + 1, 5)])
-    axes.set(xlabel="Training spent, in full runs", ylabel="Mean regret (lower is better)")
+    axes.set(xlim=(BUDGETS[0] - 0.2, FULL_RUNS + 0.2), ylim=(0, 0.8), xticks=BUDGETS)
+    axes.set(xlabel="Budget, in full runs", ylabel="Mean regret (lower is better)")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     axes.legend(frameon=False, handlelength=3, ncols=2, fontsize=9)

@@ -49,8 +49,8 @@ def main():
     for seed, (share, better) in enumerate(zip(shares, beaten_by, strict=True)):
         print(f"seed {seed}: {share:.1%} of evaluations; winner ranks {better + 1} of {len(table)}")
     near_best = sum(better + 1 <= 0.02 * len(table) for better in beaten_by)
-    print(f"Evaluations: mean {np.mean(shares):.1%}, most {max(shares):.1%} (target: 10% or less)")
-    print(f"Winner in the best 2%: {near_best} of {args.seeds} seeds (target: 9 in 10)")
+    print(f"Evaluations: mean {np.mean(shares):.1%}, most {max(shares):.1%}")
+    print(f"Winner in the best 2%: {near_best} of {args.seeds} seeds")
 
 
 if __name__ == "__main__":

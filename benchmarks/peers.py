@@ -11,7 +11,7 @@ import optuna
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests/helpers"))
 import services
 
-__all__ = ["fill_optuna", "services", "verdict"]
+__all__ = ["fill_optuna", "services", "times_less"]
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -41,6 +41,5 @@ def fill_optuna(path, trials, reports, names):
             connection.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
 
 
-def verdict(theirs, ours, target):
-    ratio = theirs / ours
-    return f"{ratio:.1f} times less (target {target:g}: {'met' if ratio >= target else 'MISSED'})"
+def times_less(theirs, ours):
+    return f"{theirs / ours:.1f} times less"

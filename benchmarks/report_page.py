@@ -4,7 +4,8 @@
 
 `large` times the command `forktune export`, and Chromium from opening the file until the first
 plot, and then every plot, is drawn. Optuna is given the same trials in memory, and draws only
-their curves. `live` times a report until the page has drawn it, and what watching costs a study.
+their curves. Each time is given by the clock, and as CPU time, which a busy machine moves less.
+`live` times a report until the page has drawn it, and what watching costs a study.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -57,17 +58,31 @@ def seconds(work):
     return time.perf_counter() - began
 
 
+def cpu_seconds():
+    """Of this process and all below it, the browser's included, whether or not they have ended."""
+    total = 0.0
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def stopwatch():
+    began, used = time.perf_counter(), cpu_seconds()
+    return lambda: f"{time.perf_counter() - began:.1f} s ({cpu_seconds() - used:.1f} of CPU)"
+
+
 def opening(browser, path, *drawn):
     """The seconds until each of these selectors matches."""
     page, times = browser.new_page(viewport={"width": 1440, "height": 900}), []
-    began = time.perf_counter()
+    so_far = stopwatch()
     try:
         page.goto(path.as_uri(), wait_until="commit")
         for selector in drawn:
             page.wait_for_selector(selector, state="attached", timeout=PATIENCE * 1000)
-            times.append(f"{time.perf_counter() - began:.1f} s")
+            times.append(so_far())
     except TookTooLong:
-        times.append(f"over {PATIENCE} s")
+        times.append(f"over {so_far()}")
     page.close()
     return " and ".join(times)
 
@@ -93,14 +108,18 @@ def large(browser, folder, args):
     print(f"{len(trials):,} trials of {REPORTS} reports: export, size, first plot and all plots")
     export = [*FORKTUNE, "export", database, ours]
     for _ in range(3):
-        took = seconds(lambda: subprocess.run(export, check=True, capture_output=True))
+        so_far = stopwatch()
+        subprocess.run(export, check=True, capture_output=True)
+        took = so_far()
         first, every = "#curves .plot:not([aria-busy])", "#views:not(:has([aria-busy]))"
         opened = opening(browser, ours, first, every)
-        print(f"  forktune  {took:.1f} s  {ours.stat().st_size / 1e6:.1f} MB  {opened}", flush=True)
+        print(f"  forktune  {took}  {ours.stat().st_size / 1e6:.1f} MB  {opened}", flush=True)
     peer = in_optuna(trials)
-    took = seconds(lambda: optuna.visualization.plot_intermediate_values(peer).write_html(theirs))
+    so_far = stopwatch()
+    optuna.visualization.plot_intermediate_values(peer).write_html(theirs)
+    took = so_far()
     opened = opening(browser, theirs, ".scatterlayer .trace")
-    print(f"  Optuna    {took:.1f} s  {theirs.stat().st_size / 1e6:.1f} MB  {opened}")
+    print(f"  Optuna    {took}  {theirs.stat().st_size / 1e6:.1f} MB  {opened}")
 
 
 @contextmanager
@@ -139,7 +158,7 @@ def polled(url):
 
     def poll():
         while not done.wait(0.3):
-            urllib.request.urlopen(f"{url}data").read()
+            urllib.request.urlopen(url.replace("/?", "/data?")).read()
 
     (poller := Thread(target=poll)).start()
     yield

@@ -73,7 +73,7 @@ def main():
 
     ours, theirs = map(statistics.median, seconds.values())
     print(f"Median seconds for an ask and a tell: forktune {ours:.3f}, Optuna {theirs:.3f}")
-    print(f"forktune over Optuna: {ours / theirs:.2f} (target: 0.33 or less)")
+    print(f"forktune over Optuna: {ours / theirs:.2f}")
 
 
 if __name__ == "__main__":

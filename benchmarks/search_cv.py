@@ -1,13 +1,15 @@
 """`SearchCV` against scikit-learn's and Optuna's searches, on four data sets of scikit-learn's.
 
-    python benchmarks/search_cv.py [SEEDS]
+    python benchmarks/search_cv.py [SEEDS] [resource]
 
 Each pick is scored by the same five folds. Time is the CPU time of the whole search, without refit.
+With "resource", it measures SearchCV(resource=) instead, on the tasks that have one.
 """
 
 import sys
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import optuna
@@ -89,6 +91,12 @@ SEARCHES = {
 }
 
 
+RESOURCES = {
+    "Diabetes, boosting": "n_estimators",
+    "Wine, network": "mlpclassifier__max_iter",
+}
+
+
 def score_and_seconds(search, task, seed):
     load, model, scoring, ranges = task
     data, options = load(return_X_y=True), {"cv": FOLDS, "scoring": scoring}
@@ -100,19 +108,23 @@ def score_and_seconds(search, task, seed):
     ).mean(), seconds
 
 
-def main(seeds="5"):
+def main(seeds="5", mode=None):
     warnings.simplefilter("ignore")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     rows = []
-    for name, task in TASKS.items():
+    for name in RESOURCES if mode else TASKS:
+        searches = SEARCHES
+        if mode:
+            searches = {"RandomizedSearchCV": SEARCHES["RandomizedSearchCV"]}
+            searches["With resource"] = partial(SEARCHES["SearchCV"], resource=RESOURCES[name])
         found = [
-            np.array([score_and_seconds(search, task, seed) for seed in range(int(seeds))]).T
-            for search in SEARCHES.values()
+            np.array([score_and_seconds(search, TASKS[name], seed) for seed in range(int(seeds))]).T
+            for search in searches.values()
         ]
         rows.append(
             [name, *(f"{cell(scores)}, {found[0][1].sum() / s.sum():.1f}x" for scores, s in found)]
         )
-    print_table(["Score, and times less time than the first", *SEARCHES], rows)
+    print_table(["Score, and times less time than the first", *searches], rows)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import time
 from random import Random
 
 import optuna
-from peers import services, verdict
+from peers import services, times_less
 
 import forktune as ft
 
@@ -69,7 +69,7 @@ class Optuna:
         self.study.tell(trial, value)
 
 
-def compare(label, tuners, filled, timed, target):
+def compare(label, tuners, filled, timed):
     costs = [[], []]
     for tuner in tuners:
         for _ in range(filled):
@@ -81,8 +81,7 @@ def compare(label, tuners, filled, timed, target):
     for name, average in (("mean", statistics.fmean), ("median", statistics.median)):
         theirs, ours = map(average, costs)
         times = f"Optuna {theirs:7,.0f} µs, forktune {ours:5,.0f} µs"
-        ratio = verdict(theirs, ours, target) if name == "mean" else f"{theirs / ours:.1f}"
-        print(f"  {name:6} {times}: {ratio}", flush=True)
+        print(f"  {name:6} {times}: {times_less(theirs, ours)}", flush=True)
 
 
 def main():
@@ -93,14 +92,14 @@ def main():
     if "sqlite" in args.storages:
         with tempfile.TemporaryDirectory() as folder:
             tuners = Optuna(f"sqlite:///{folder}/optuna.db"), Forktune(f"{folder}/forktune.db")
-            compare("SQLite", tuners, 50, args.timed, 40)
+            compare("SQLite", tuners, 50, args.timed)
     if "postgres" in args.storages:
         with services.Postgres(durable=True) as server:
             peer = Optuna(server.url().replace("postgresql", "postgresql+psycopg"))
-            compare("PostgreSQL", (peer, Forktune(server.url())), 50, args.timed, 8)
+            compare("PostgreSQL", (peer, Forktune(server.url())), 50, args.timed)
     if "memory" in args.storages:
         tuners = Optuna(None, time.thread_time), Forktune(":memory:", time.thread_time)
-        compare("Memory", tuners, 10_000, 1000, 20)
+        compare("Memory", tuners, 10_000, 1000)
 
 
 if __name__ == "__main__":

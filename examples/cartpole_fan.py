@@ -10,7 +10,7 @@ ROLLOUT = 32
 
 
 class Agent:
-    """A logistic policy, learnt by policy gradient. It holds no hyperparameter."""
+    """A logistic policy, learnt by policy gradient. It holds its environments too."""
 
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
@@ -37,6 +37,12 @@ class Agent:
         self.steps = 0.7 * self.steps + ROLLOUT * ENVIRONMENTS
         self.falls = 0.7 * self.falls + np.sum(falls)
 
+    def state_dict(self):
+        return dict(vars(self))
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
     def score(self):
         """Steps for each recent fall, which an episode's length of 500 bounds."""
         return self.steps / max(self.falls, self.steps / 500)
@@ -45,11 +51,11 @@ class Agent:
 def train(trial: ft.Trial) -> None:
     lr = trial.suggest_float("lr", 0.01, 1000, log=True)
     lookahead = trial.suggest_float("lookahead", 2, 200, log=True)
-    # The environment and the generator are in the state, so a pause changes nothing.
-    agent = trial.load_state(init=lambda: Agent(trial.seed))
+    agent = Agent(trial.seed)
+    trial.attach(agent=agent)  # With its environments and generator, so a pause changes nothing.
     for update in trial.steps():
         agent.update(lr, discount=1 - 1 / lookahead)
-        trial.report(agent.score(), update, state=agent)
+        trial.report(agent.score(), update)
 
 
 if __name__ == "__main__":

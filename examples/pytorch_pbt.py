@@ -21,20 +21,9 @@ def train(trial: ft.Trial) -> None:
 
     torch.manual_seed(trial.seed)
     model = build()
-    optimizer = torch.optim.AdamW(model.parameters())
-    if saved := trial.load_state():
-        model.load_state_dict(saved["model"])
-        optimizer.load_state_dict(saved["optimizer"])
-        torch.set_rng_state(saved["rng"])
-    # After loading: the optimizer's state holds the donor's values, and would undo the mutation.
-    for group in optimizer.param_groups:
-        group.update(lr=lr, weight_decay=weight_decay)
-
-    if isinstance(mode := trial.restart_mode, ft.ShrinkPerturb):
-        with torch.no_grad():
-            for weight, fresh in zip(model.parameters(), build().parameters(), strict=True):
-                weight.mul_(mode.shrink).add_(fresh, alpha=mode.noise)
-        optimizer.state.clear()  # Its moments belong to the old weights.
+    optimizer = torch.optim.AdamW(model.parameters(), lr, weight_decay=weight_decay)
+    # A child gets its donor's weights, shrunk if the scheduler says so, and keeps its own rate.
+    trial.attach(model=model, optimizer=optimizer)
 
     for epoch in trial.steps():
         for batch in torch.randperm(TRAIN).split(100):
@@ -43,12 +32,7 @@ def train(trial: ft.Trial) -> None:
             optimizer.step()
         with torch.no_grad():
             loss = nn.functional.cross_entropy(model(images[TRAIN:]), labels[TRAIN:])
-        state = {
-            "model": model.state_dict(),
-            "optimizer": optimizer.state_dict(),
-            "rng": torch.get_rng_state(),
-        }
-        trial.report(loss, epoch, state=state)
+        trial.report(loss, epoch)
 
 
 if __name__ == "__main__":

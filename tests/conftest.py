@@ -16,8 +16,12 @@ import page_studies
 import services
 import support
 
+pytest_plugins = ["tiers", "cluster_fixtures"]
+
 # Collecting the doctests imports Ray and the trackers, which read these only then.
 os.environ.update(services.ray_environment() | services.NO_TELEMETRY)
+# Keras would look for TensorFlow.
+os.environ.setdefault("KERAS_BACKEND", "torch")
 
 # A shell's background job ignores SIGINT, and so would every process that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -31,19 +35,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-SLOW_FIXTURES = {"browser", "launch", "postgres_server", "s3", "slurm"}
-SLOW_PARAMETERS = {"postgres", "process", "ray", "dask"}
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Mark as slow the tests that are given a server, a browser or other processes."""
-    for item in items:
-        parameters = item.callspec.id.split("-") if hasattr(item, "callspec") else []
-        if SLOW_FIXTURES.intersection(item.fixturenames) or SLOW_PARAMETERS.intersection(
-            parameters
-        ):
-            item.add_marker(pytest.mark.slow)
+collect_ignore = ["fixtures", "helpers"]
 
 
 @pytest.fixture(autouse=True)
@@ -152,6 +144,8 @@ def launch(tmp_path):
         script = tmp_path / f"script_{len(started)}.py"
         script.write_text(textwrap.dedent(source))
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+        if loopback_only:
+            services.program("ip", script="install-slurm", folders=["/usr/sbin"])
         command = [*services.LOOPBACK_ONLY * loopback_only, sys.executable, script]
         started.append(psutil.Popen([*command, *map(str, arguments)], **options))
         return started[-1]

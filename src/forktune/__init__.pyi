@@ -1,5 +1,4 @@
 from . import samplers, schedulers
-from .analysis.advice import Finding
 from .core.decisions import (
     Continue,
     Decision,
@@ -23,16 +22,16 @@ from .core.errors import (
     StorageError,
     VerificationError,
 )
-from .core.results import FrozenTrial
+from .core.result import FrozenTrial
 from .core.space import Bool, Categorical, Float, Int
 from .core.states import TrialState
 from .core.view import StudyView
-from .operations.replay import Replay
-from .operations.validation import Validation
+from .diagnostics.advice import Finding
+from .diagnostics.warning import silence
 from .programs.current import current_trial
 from .programs.objective import Subprocess
-from .runs.listeners import STOP, Event
-from .runs.summary import RunSummary
+from .running.listeners import STOP, Event
+from .running.summary import RunSummary
 from .samplers import (
     GpSampler,
     GridSampler,
@@ -60,7 +59,10 @@ from .schedulers import (
     WilcoxonPruner,
 )
 from .simulation import CurveTable, Simulation, simulate
+from .sizes.forecast import Forecast
 from .study import Study, delete, load, rename
+from .study.replay import Replay
+from .study.validation import Validation
 from .trial import Trial
 
 __version__: str
@@ -79,6 +81,7 @@ __all__ = [
     "Event",
     "Finding",
     "Float",
+    "Forecast",
     "Fork",
     "ForktuneError",
     "ForktuneWarning",
@@ -131,5 +134,6 @@ __all__ = [
     "rename",
     "samplers",
     "schedulers",
+    "silence",
     "simulate",
 ]

@@ -9,12 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from forktune.analysis import importance as _importance
-from forktune.analysis.facts import metric_names
-from forktune.core import checks, results
+from forktune.core import checks, lookup
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.extras import needs_extra
-from forktune.reader import driver_of
 from forktune.report import page
 from forktune.report.context import ReportContext
 from forktune.report.figures import curves as _curves
@@ -26,7 +23,9 @@ from forktune.report.figures import slices as _slices
 from forktune.report.figures import timeline as _timeline
 from forktune.report.figures import tree as _tree
 from forktune.report.figures.importance import importance_bars
-from forktune.study import Study
+from forktune.results import importance as _importance
+from forktune.results.facts import metric_names
+from forktune.study import Study, driver_of
 
 with needs_extra("plots", "forktune.plots"):
     from plotly.graph_objects import Figure
@@ -54,7 +53,7 @@ def learning_curves(
     with _context(study, n) as context:
         if metric is not None and metric not in (known := metric_names(context.view)):
             raise InvalidArgumentError(checks.unknown("metric", str(metric), known))
-        measure = _curves.Measure(results.objective_in(context.view, objective_index), metric)
+        measure = _curves.Measure(lookup.objective_in(context.view, objective_index), metric)
         return as_figure(_curves.curves(context, measure))
 
 
@@ -75,7 +74,7 @@ def progress(study: Study, *, objective_index: int = 0) -> Figure:
     """Plot the best value against the steps that the study had spent."""
     with _context(study) as context:
         return as_figure(
-            _progress.progress(context, results.objective_in(context.view, objective_index))
+            _progress.progress(context, lookup.objective_in(context.view, objective_index))
         )
 
 
@@ -91,7 +90,7 @@ def parallel_coordinates(
     """Plot a line for each trial, through its parameters to its values."""
     with _context(study) as context:
         names = _chosen(context, params, _importance.varied(context.view.trials))
-        index = results.objective_in(context.view, objective_index)
+        index = lookup.objective_in(context.view, objective_index)
         return as_figure(_parallel.parallel(context, names, index))
 
 
@@ -102,7 +101,7 @@ def slices(
     with _context(study) as context:
         names = _chosen(context, params, _importance.varied(context.view.trials))
         return as_figure(
-            _slices.slices(context, names, results.objective_in(context.view, objective_index))
+            _slices.slices(context, names, lookup.objective_in(context.view, objective_index))
         )
 
 
@@ -110,7 +109,7 @@ def importance(study: Study, *, objective_index: int = 0) -> Figure:
     """Plot `study.importance()` as bars."""
     with _context(study) as context:
         found = _importance.importance(
-            context.view, results.objective_in(context.view, objective_index)
+            context.view, lookup.objective_in(context.view, objective_index)
         )
         return as_figure(importance_bars(found))
 
@@ -131,9 +130,7 @@ def write_report(study: Study, path: str | os.PathLike[str]) -> None:
 @contextmanager
 def _context(study: Study, n: int | None = None) -> Iterator[ReportContext]:
     with driver_of(_checked(study)).reading() as view:
-        yield ReportContext(
-            driver_of(study), view, None if n is None else results.numbered(view, n)
-        )
+        yield ReportContext(driver_of(study), view, None if n is None else lookup.numbered(view, n))
 
 
 def _checked(study: object) -> Study:

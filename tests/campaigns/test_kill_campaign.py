@@ -9,7 +9,15 @@ import pytest
 
 import forktune as ft
 
-from support import alive, checkpoint_folders, children, story, succeeded, wait_until
+from support import (
+    FIRST_REHEARSAL,
+    alive,
+    checkpoint_folders,
+    children,
+    story,
+    succeeded,
+    wait_until,
+)
 
 KILLS = int(os.environ.get("FORKTUNE_TEST_KILLS", "8"))
 POPULATION = 10
@@ -46,7 +54,8 @@ DRIVER = f"""
 def acknowledged():
     log = Path("killed.db.acknowledged")
     lines = log.read_text().split("\n")[:-1] if log.exists() else []
-    return [(*map(int, place), float(value)) for *place, value in map(str.split, lines)]
+    reports = [(*map(int, place), float(value)) for *place, value in map(str.split, lines)]
+    return [report for report in reports if report[0] < FIRST_REHEARSAL]
 
 
 def assert_none_lost():
@@ -96,7 +105,7 @@ def test_a_run_killed_again_and_again_loses_nothing(launch, workers, sync, repli
         assert trial.replicate_values == pytest.approx([w, 2 * w][:replicates])
     study.verify()
     study.clean()
-    assert len(checkpoint_folders()) == replicates
+    assert len(checkpoint_folders()) == 3 * replicates  # Those of the best three trials.
 
     if workers == 1 or sync:
         succeeded(launch(DRIVER, "whole.db", 1, sync, replicates))

@@ -70,7 +70,7 @@ def test_scripts_decide_as_a_run_does(table, replicates):
     def objective(trial):
         x, _ = trial.suggest_float("x", 0.1, 1.0), trial.restart_mode
         for step in trial.steps():
-            trial.record_checkpoint(f"{trial.number}@{step}")
+            trial.record_checkpoint(f"{trial.number}.{trial.replicate}@{step}")
             trial.report(value(x, trial.seed, step), step)
 
     expected = ft.Study(
@@ -87,7 +87,7 @@ def test_scripts_decide_as_a_run_does(table, replicates):
         assert bool(work["checkpoint"]) == bool(work["start_step"])
         for step in range(work["start_step"] + 1, 7):
             score = value(work["params"]["x"], work["seed"], step)
-            saved = ["--checkpoint", f"{work['trial']}@{step}"]
+            saved = ["--checkpoint", f"{work['trial']}.{work['replicate']}@{step}"]
             if (
                 answer("report", work["trial"], step, score, *named, *saved)["decision"]
                 != "continue"
@@ -99,7 +99,7 @@ def test_scripts_decide_as_a_run_does(table, replicates):
     assert ft.load("s").verify() == expected.verify()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_sixteen_shells_lose_and_repeat_nothing():
     Path("s.toml").write_text(f"trials = 48{SPACE}")
     script = r"""
@@ -213,7 +213,7 @@ def test_the_unchanged_program_is_pruned():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_job_scripts_share_a_study():
     folder = example("job_scripts")
     jobs = [subprocess.Popen(["sh", "job.sh"], cwd=folder, env=ON_PATH) for _ in range(3)]

@@ -17,7 +17,7 @@ def family_study():
             trial.report({(1, 1): 9, (0, 2): 9}.get((trial.number, step), 0), step, state=0)
 
     scheduler = ft.Pbt(1, sync=True, bottom_fraction=0.5, top_fraction=0.5)
-    study = ft.Study("s", horizon=3, scheduler=scheduler)
+    study = ft.Study("s", horizon=3, scheduler=scheduler, rehearse=False)
     run(study, objective, trials=2)
     return study
 

@@ -10,7 +10,9 @@ from support import cli, climb, run, snapshot
 
 
 def test_show_lists_the_trials_and_writes_nothing():
-    with ft.Study("hill", horizon=6, unit="epoch", scheduler=ft.Pbt(2, sync=True)) as study:
+    with ft.Study(
+        "hill", direction="minimize", horizon=6, unit="epoch", scheduler=ft.Pbt(2, sync=True)
+    ) as study:
         run(study, climb, trials=10)
         best, trials = study.best, study.trials
     before = snapshot()

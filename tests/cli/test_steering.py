@@ -76,6 +76,7 @@ def test_show_sorts_filters_and_cuts(study):
 
 
 def test_clean_shows_what_checkpoints_are_kept_for(study):
+    ft.Study(study.name, keep_best=1)
     assert "paused trials" in command("clean", DB, "--dry-run").stdout
     assert "Deleted 3 checkpoints" in command("clean", DB, "--paused").stdout
 

@@ -88,6 +88,9 @@ def test_a_file_from_a_windows_editor_gives_the_same_study():
         ("{opt.lr}", "{opt.rl}", "Did you mean 'opt.lr'?"),
         ("command", "# command", "nothing to run"),
         pytest.param("name", "#" * 2**20, "over 1 MiB", id="size"),
+        pytest.param("[space]", "[space]\n" + "a." * 3000 + "b = 1", "200 parts", id="depth"),
+        ("trials = 3", "trials = 3\nreplicates = 1000000000", "at most 1,000"),
+        ("trials = 3", "trials = 3\nworkers = 1000000000", "at most 10,000"),
     ],
 )
 def test_a_mistake_is_named_and_creates_nothing(old, new, message):

@@ -1,8 +1,4 @@
-"""`capabilities` and the six older names for the same facts always agree."""
-
-import copy
-import pickle
-from dataclasses import dataclass
+"""A scheduler declares its capabilities once, and the engine obeys them."""
 
 import pytest
 
@@ -25,7 +21,7 @@ class Plain(ft.Scheduler):
         return ft.Continue()
 
 
-class OlderNames(Plain):
+class Accessors(Plain):
     forks = True
 
     def __init__(self):
@@ -45,67 +41,27 @@ class Declared(Plain):
     capabilities = POPULATION
 
 
-class DeclaredOnTheInstance(Plain):
-    def __init__(self):
-        self.capabilities = BARRIER
-
-
-class Extended(ft.Pbt):
-    @property
-    def capabilities(self):
-        return super().capabilities.replace(fans=False)
-
-
-class OverridesABuiltIn(ft.AshaPruner):
-    pauses = True
-
-    def fan_report_mode(self):
-        return FanReportMode.UNSUPPORTED
-
-
-class OnlyPrunes(Plain):
-    forks = pauses = False
-
-
-class Redeclared(OnlyPrunes):
-    capabilities = BARRIER
-
-
-@dataclass(frozen=True)
-class FlagAsField(Plain):
-    pauses: bool = False
-
-
 @pytest.mark.parametrize(
     ("scheduler", "expected"),
     [
         (Plain(), Capabilities()),
-        (OlderNames(), POPULATION),
         (Declared(), POPULATION),
-        (DeclaredOnTheInstance(), BARRIER),
-        (Extended(2, sync=True), BARRIER.replace(fans=False)),
-        (OverridesABuiltIn(), PRUNER.replace(pauses=True, fans=False)),
-        (Redeclared(), BARRIER),
-        (FlagAsField(), Capabilities(pauses=False)),
-        (ft.AshaPruner(), PRUNER),
-        (ft.Pasha(), PRUNER.replace(pauses=True)),
-        (ft.Pbt(2), POPULATION),
-        (ft.Pb2(2, sync=True), BARRIER),
+        (ft.Pasha(), PRUNER.replace(pauses=True, needs_resuming=False)),
         (ft.Patient(ft.Pbt(2, sync=True), 1), BARRIER),
-        (ft.Patient(OlderNames(), 1), POPULATION),
+        (ft.Patient(Accessors(), 1), POPULATION),
     ],
 )
-def test_both_spellings_agree(scheduler, expected):
-    for each in (scheduler, copy.deepcopy(scheduler), pickle.loads(pickle.dumps(scheduler))):
-        assert each.capabilities == expected
-        assert expected == Capabilities(
-            forks=each.forks,
-            pauses=each.pauses,
-            needs_trials=each.needs_trials(),
-            fans=each.fan_report_mode() is FanReportMode.AGGREGATE,
-            synchronous=each.population_report_mode() is PopulationReportMode.SYNCHRONOUS,
-            scripted=each.scripted_capability(),
-        )
+def test_the_accessors_read_the_declaration(scheduler, expected):
+    assert scheduler.capabilities == expected
+    assert expected == Capabilities(
+        forks=scheduler.forks,
+        pauses=scheduler.pauses,
+        needs_resuming=expected.needs_resuming,
+        needs_trials=scheduler.needs_trials(),
+        fans=scheduler.fan_report_mode() is FanReportMode.AGGREGATE,
+        synchronous=scheduler.population_report_mode() is PopulationReportMode.SYNCHRONOUS,
+        scripted=scheduler.scripted_capability(),
+    )
 
 
 def test_the_flags_can_be_read_from_a_class():
@@ -114,12 +70,29 @@ def test_the_flags_can_be_read_from_a_class():
     assert flags == [(None, True), (False, False), (True, False), (False, True)]
 
 
-def test_a_run_obeys_the_declaration():
-    study = ft.Study("s", storage=":memory:", horizon=2, scheduler=Declared())
+@pytest.mark.parametrize("kind", [Declared, Accessors])
+def test_a_run_obeys_the_declaration(kind):
+    study = ft.Study("s", storage=":memory:", horizon=2, scheduler=kind())
     with pytest.raises(ft.InvalidArgumentError, match="needs trials="):
         study.run(lambda trial: 0, budget=4, progress=False)
 
 
 def test_a_declaration_of_another_type_is_refused():
     with pytest.raises(ft.InvalidArgumentError, match="capabilities must be a forktune"):
-        type("Wrong", (Plain,), {"capabilities": {"forks": False}})
+        ft.Study("s", scheduler=type("Wrong", (Plain,), {"capabilities": {"forks": False}})())
+
+
+class OneAtATime(Plain):
+    capabilities = PRUNER
+
+    def wants_new_trial(self, study):
+        return False
+
+
+@pytest.mark.parametrize("wrap", [lambda inner: inner, lambda inner: ft.Patient(inner, 2)])
+def test_ask_waits_only_for_work_that_can_come(wrap):
+    study = ft.Study("s", storage=":memory:", scheduler=wrap(OneAtATime()))
+    study.ask(trials=2)
+    with pytest.raises(ft.NotReady):
+        study.ask(trials=2)
+    assert study.ask(trials=1) is None

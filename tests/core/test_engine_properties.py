@@ -12,13 +12,14 @@ import pytest
 from msgspec.structs import replace
 
 import forktune as ft
-from forktune.analysis.verify import verify
 from forktune.core import codec, engine, events, requests, snapshot, standings
 from forktune.core.engine.params import with_draw
 from forktune.core.fold import apply
+from forktune.core.result import result_of
 from forktune.core.settings import Limits, Settings
 from forktune.core.view import StudyView
 from forktune.driver.plugins import PluginFinder
+from forktune.results.verify import verify
 from forktune.schedulers import FanReportMode, Resume, Stop
 
 HORIZON, INTERVAL = 12, 3
@@ -289,6 +290,11 @@ class World:
             self.act_on(self.held[0], "advance")
 
 
+def standings_of(view):
+    top = [trial.number for trial in standings.top(view)]
+    return view.leaders, top, standings.worth_keeping(view), standings.furthest_complete(view)
+
+
 class SteeredWorld(World):
     """A user also stops, resumes, forks, discards and adds trials, and changes the settings."""
 
@@ -300,12 +306,12 @@ class SteeredWorld(World):
             )
         for level in range(1, HORIZON):
             assert all(view.trials[each.trial].counts for each in list(view.ranking(level)))
-        kept = (view.leaders, view.best_ended, view.best_pruned, view.furthest_complete)
-        standings.recount(view)
-        assert kept == (view.leaders, view.best_ended, view.best_pruned, view.furthest_complete)
+        kept = standings_of(view)
+        view.drop_index(standings._Standings)
+        assert kept == standings_of(view)
         if best := standings.best(view):
             assert best.counts
-            assert best.feasible
+            assert result_of(view, best).feasible
         assert {a.checkpoint.ref for a in view.open_attempts.values() if a.checkpoint} <= self.disk
 
     def advance(self, held):
@@ -342,11 +348,15 @@ class SteeredWorld(World):
         return None
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", SCHEDULERS)
-@pytest.mark.parametrize(
-    ("replicates", "score"), [(1, "last"), (1, "best"), (2, "last"), (2, "best")]
-)
+def steered_cases():
+    """Each scheduler meets both scores: one alone, and the other in a fan."""
+    for index, name in enumerate(SCHEDULERS):
+        alone, in_a_fan = ("best", "last") if index % 2 else ("last", "best")
+        yield name, 1, alone
+        yield pytest.param(name, 2, in_a_fan, marks=pytest.mark.long)
+
+
+@pytest.mark.parametrize(("name", "replicates", "score"), list(steered_cases()))
 def test_a_steered_study_verifies_and_never_sticks(name, replicates, score):
     seen = Counter()
     for seed in range(SEEDS if replicates == 1 else SEEDS // 2):
@@ -368,7 +378,9 @@ def test_a_steered_study_verifies_and_never_sticks(name, replicates, score):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SCHEDULERS)
-@pytest.mark.parametrize(("replicates", "seeds"), [(1, 6), (2, 3)])
+@pytest.mark.parametrize(
+    ("replicates", "seeds"), [(1, 6), pytest.param(2, 5, marks=pytest.mark.long)]
+)
 def test_the_invariants_hold_after_every_request(name, replicates, seeds):
     seen = Counter()
     for seed in range(seeds):

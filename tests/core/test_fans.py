@@ -67,7 +67,8 @@ def test_each_replicate_has_its_own_seed_curve_and_state(executor):
     best = study.best
     assert best.value == sum(best.replicate_values) / 3
     assert tuple(study.load_state(replicate=i)[0] for i in range(3)) == best.replicate_values
-    assert sorted(map(Path, best.checkpoints)) == [path.resolve() for path in checkpoint_folders()]
+    kept = sorted(map(Path, first.checkpoints + second.checkpoints))
+    assert kept == [path.resolve() for path in checkpoint_folders()]
 
 
 @pytest.mark.parametrize("size", [2, 3, 4, 9])
@@ -174,8 +175,8 @@ def test_a_fan_of_equal_replicates_is_scheduled_as_one_trial(scheduler):
             w += lr
             trial.report(w, step, state=w)
 
-    single = new_study(horizon=9, scheduler=scheduler)
-    fanned = new_study(horizon=9, scheduler=scheduler, replicates=2)
+    single = new_study(horizon=9, scheduler=scheduler, rehearse=False)
+    fanned = new_study(horizon=9, scheduler=scheduler, replicates=2, rehearse=False)
     steps = run(single, objective, trials=12).steps
     assert run(fanned, objective, trials=12).steps == 2 * steps
     assert story(fanned) == story(single)
@@ -259,10 +260,25 @@ def test_a_replicate_that_returns_early_does_not_hold_up_the_fan():
     study.verify()
 
 
+@pytest.mark.parametrize("early", [0, 1])
+def test_it_makes_no_difference_which_replicate_returns_early(early):
+    def objective(trial):
+        trial.load_state()
+        for step in trial.steps(2 if trial.replicate == early else None):
+            trial.report(step, step, state=step)
+
+    study = new_study(horizon=4, replicates=2, score="best", direction="maximize")
+    best = run(study, objective, trials=1).best
+    assert (best.reports, best.value) == ({1: 1, 2: 2, 4: 3}, 3)
+    assert (study.load_state(0, early), study.load_state(0, 1 - early)) == (2, 4)
+    assert study.replay(objective).value == 3
+    study.verify()
+
+
 @pytest.mark.slow
 def test_a_fan_stops_at_the_budget_and_carries_on_as_if_it_had_not():
     settings = {"horizon": 9, "replicates": 3, "scheduler": ft.Pbt(3, bottom_fraction=0.4)}
-    whole = new_study(**settings)
+    whole = new_study(**(settings := settings | {"direction": "minimize"}))
     steps = run(whole, noisy_climb, trials=8).steps
     stored_study("sliced", **settings)
     for budget in range(5, steps + 5, 5):
@@ -304,7 +320,7 @@ class PromisesBatches(OneSeedOnly):
 @pytest.mark.parametrize(
     ("settings", "fix"),
     [
-        ({"replicates": 2, "scheduler": OneSeedOnly()}, "FanReportMode.AGGREGATE"),
+        ({"replicates": 2, "scheduler": OneSeedOnly()}, r"Capabilities\(fans=True\)"),
         ({"replicates": 2, "scheduler": ft.Patient(OneSeedOnly(), 1)}, "does not take fans"),
         ({"scheduler": PromisesBatches()}, "on_population_report"),
         ({"replicates": 2, "fan_sync_steps": 4, "scheduler": ft.Pbt(10)}, "10 or a divisor"),
@@ -331,7 +347,9 @@ def test_a_scheduler_that_cannot_take_fans_is_refused_on_reopening_too():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "scheduler", [ft.Pbt(2, sync=True), ft.Pb2(2, sync=True)], ids=["pbt", "pb2"]
+    "scheduler",
+    [ft.Pbt(2, sync=True), pytest.param(ft.Pb2(2, sync=True), marks=pytest.mark.long)],
+    ids=["pbt", "pb2"],
 )
 def test_synchronous_fans_give_one_study_on_1_2_and_5_workers(scheduler):
     def delayed(trial):

@@ -20,7 +20,7 @@ def test_one_that_stopped_short_is_not_compared_at_an_earlier_step():
     study = memory_study(horizon=4)
     told(study, {1: 3.0, 4: 2.0})
     (trial := study.ask()).report(0.1, 1)
-    trial.prune()
+    study.stop(trial.number)
     told(study, {1: 0.0, 3: 0.0}, error="It broke.")
     assert [each.number for each in study.top(3)] == [0, 1]
 
@@ -74,6 +74,7 @@ def test_an_infeasible_trial_is_never_a_donor():
     def objective(trial):
         lr = trial.suggest_float("lr", 0.1, 1)
         trial.set_constraint("rate", lr - 0.5)
+        trial.load_state()
         for step in trial.steps():
             trial.report(-lr * step, step, state=step)
 

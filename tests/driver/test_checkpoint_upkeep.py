@@ -11,16 +11,19 @@ import forktune as ft
 from support import checkpoint_folders, children, climb, memory_study, random_study, run, states
 
 
-def test_without_forks_only_the_best_result_is_kept():
-    study = ft.Study("s", horizon=5)
+def test_without_forks_only_the_best_three_results_are_kept():
+    study = ft.Study("s", horizon=5, direction="minimize")
     run(study, climb, trials=8)
-    assert [folder.resolve() for folder in checkpoint_folders()] == [Path(study.best.checkpoint)]
-    with pytest.raises(ft.NoResultError, match="deleted"):
-        study.load_state((study.best.number + 1) % 8)
+    assert {each.resolve() for each in checkpoint_folders()} == {
+        Path(t.checkpoint) for t in study.top(3)
+    }
+    with pytest.raises(ft.NoResultError, match=r"was not kept.*keep_best=3"):
+        study.load_state(study.top(4)[3].number)
 
 
 def test_donors_are_kept_for_the_planned_population_until_clean():
-    study = random_study(horizon=6, direction="maximize", scheduler=ft.Pbt(2))
+    settings = {"direction": "maximize", "keep_best": 1, "rehearse": False}
+    study = random_study(horizon=6, scheduler=ft.Pbt(2), **settings)
     run(study, climb, trials=20, budget=4 * 6)
     assert len(checkpoint_folders()) == 2 * 4 + 1  # All four may be in the best four of 20.
     run(study, climb, trials=20)
@@ -40,7 +43,9 @@ def five_at_step_ten(**options):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_donor_whose_checkpoint_is_gone_is_skipped(seed):
-    study = ft.Study("s", horizon=20, seed=seed, scheduler=ft.Pbt(10, top_fraction=0.4))
+    study = ft.Study(
+        "s", horizon=20, seed=seed, scheduler=ft.Pbt(10, top_fraction=0.4), keep_best=1
+    )
     members = [study.ask(trials=5) for _ in range(5)]
     for member in members[:4]:
         member.report(member.number, 10, state=member.number)

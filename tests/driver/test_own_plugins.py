@@ -59,7 +59,7 @@ def pause_at_two(**options):
 
 
 def test_paused_trials_free_their_worker_and_resume_where_they_were(executor):
-    study = memory_study(horizon=4, scheduler=RoundRobin())
+    study = memory_study(horizon=4, scheduler=RoundRobin(), rehearse=False)
     assert run(study, climb, trials=3, executor=executor).steps == 12
     for trial in study.trials:
         assert trial.value == pytest.approx(4 * trial.params["lr"])

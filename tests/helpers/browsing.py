@@ -1,11 +1,10 @@
 """Chromium, and a report in it as a reader sees it."""
 
-import shutil
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
-from services import PATIENCE
+from services import PATIENCE, program
 from support import wait_until
 
 _KEEP_TO_ITSELF = [
@@ -22,10 +21,9 @@ expect.set_options(timeout=PATIENCE_MS)
 
 @contextmanager
 def chromium():
-    program = shutil.which("chromium")
-    assert program, "Chromium is not on the PATH. Run scripts/install-chromium."
+    path = program("chromium", script="install-chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=_KEEP_TO_ITSELF)
+        yield playwright.chromium.launch(executable_path=path, args=_KEEP_TO_ITSELF)
 
 
 class Tab:
@@ -50,6 +48,15 @@ class Tab:
 
     def texts(self, selector):
         return [text.strip() for text in self.page.locator(selector).all_text_contents()]
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def copied(self, label):
+        """Press a button that copies, and return the text."""
+        self.button(label).click()
+        expect(self.button(label)).to_have_attribute("aria-pressed", "true")
+        return self.page.evaluate("navigator.clipboard.readText()")
 
     def views(self):
         return self.page.locator("#views > section").evaluate_all("all => all.map(v => v.id)")

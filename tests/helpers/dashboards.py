@@ -21,11 +21,14 @@ class Dashboard:
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         self.process = psutil.Popen(arguments, **pipes)
         self.url = self.process.stdout.readline().strip()
-        self.port = urlsplit(self.url).port
+        self.port, self.query = urlsplit(self.url).port, self.url[self.url.find("token=") :]
 
-    def request(self, path="/", method="GET", host=None):
+    def request(self, path="/", method="GET", host=None, query=None, body=None, headers=()):
+        path += f"?{self.query if query is None else query}"
         with closing(http.client.HTTPConnection(urlsplit(self.url).hostname, self.port)) as link:
-            link.request(method, path, headers={} if host is None else {"Host": host})
+            link.request(
+                method, path, body, dict(headers) | ({} if host is None else {"Host": host})
+            )
             response = link.getresponse()
             return response.status, response.read()
 

@@ -22,42 +22,48 @@ from pathlib import Path
 import psutil
 
 import forktune as ft
+from forktune.study.cleaning import disk_use
+from forktune.study.reader import driver_of
 
-from services import Postgres, Relay, dask_cluster
-from support import execute, wait_until
+from services import PATIENCE, Postgres, Relay, dask_cluster
+from support import FIRST_REHEARSAL, execute, wait_until
 
-POPULATION, HORIZON, LEASE = 10, 120, 1.0
 FAULTS_PER_STUDY = 20
 
-DRIVER = f"""
+OBJECTIVE = """
 import os, random, sys, time
 from pathlib import Path
 import forktune as ft
-
-DRIVER = os.getpid()
 
 def objective(trial):
     lr = trial.suggest_float("lr", 0.01, 1.0, log=True)
     w = trial.load_state(init=float)
     for step in trial.steps():
-        time.sleep(0 if Path("hurry").exists() else 0.03)
+        time.sleep(0 if Path("hurry").exists() else {step_seconds})
         w += lr
-        value = random.Random(w).random()  # Noise, for many forks, that any slip in w changes.
+        # Noise, for many forks, that any slip in w changes.
+        value = random.Random(round(w, 6)).random()
         decision = trial.report(value, step, state=w, unwind=False)
         with open("acknowledged", "a") as log:
             log.write(f"{{DRIVER}} {{trial.number}} {{step}} {{value!r}}\\n")
         if decision.stops:
             return
     return w
-
+"""
+DRIVER = """
+os.environ["CAMPAIGN_DRIVER"] = DRIVER = str(os.getpid())
 study = ft.load(sys.argv[1], sys.argv[2])
-executor = __import__("distributed").Client(sys.argv[3]) if sys.argv[3:] else "process"
-Path(f"{{os.getpid()}}.open").touch()
-study.run(objective, trials={POPULATION}, executor=executor, lease={LEASE}, progress=False)
+{setup}
+Path(f"{{DRIVER}}.open").touch()
+study.run(objective, trials={population}, executor=executor, lease={lease}, progress=False)
 """
 
 
 class Campaign:
+    population, horizon, interval, step_seconds, lease = 10, 120, 4, 0.03, 1.0
+    # It then returns no value.
+    is_a_program = False
+
     def __init__(self, kind, seed, stack):
         self.rng, self.counts = random.Random(seed), Counter()
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -74,7 +80,7 @@ class Campaign:
             self.faults += [self.crash_the_server, self.cut_a_commit]
         self.dask = stack.enter_context(dask_cluster()) if kind == "dask" else None
         self.faults += [self.kill_a_dask_worker] if self.dask else []
-        self.drivers, self.deck, self.done = [], [], 0
+        self.drivers, self.deck, self.done, self.kept = [], [], 0, 0
         stack.callback(self._kill_all)
 
     def run(self, faults):
@@ -104,7 +110,7 @@ class Campaign:
                 found = (
                     psutil.Process().children(recursive=True) if self.dask else driver.children()
                 )
-                return [c for c in found if "workers.worker" in str(c.cmdline())]
+                return [c for c in found if "executors.worker" in str(c.cmdline())]
 
         with suppress(psutil.NoSuchProcess):
             wait_until(workers)[0].kill()
@@ -117,7 +123,7 @@ class Campaign:
 
     def suspend_a_driver(self, driver):
         driver.suspend()
-        time.sleep(LEASE * 1.3)
+        time.sleep(self.lease * 1.3)
         # The other is busy and takes nothing back, so a third stands in for a free worker. It
         # runs aside, since the one that is stopped may hold SQLite's lock.
         code = "import forktune as ft, sys; ft.load(*sys.argv[1:]).ask(trials=1, budget=1)"
@@ -186,7 +192,7 @@ class Campaign:
 
     def _begin_a_study(self):
         self.counts["studies"] += 1
-        self.name, self.members = f"study {self.counts['studies']}", POPULATION
+        self.name, self.members = f"study {self.counts['studies']}", self.population
         (work := self.folder / self.name).mkdir()
         os.chdir(work)
         Path("acknowledged").touch()
@@ -194,21 +200,33 @@ class Campaign:
             self.name,
             storage=self.storage,
             checkpoints=self.disks["checkpoints"],
-            horizon=HORIZON,
-            scheduler=ft.Pbt(4, bottom_fraction=0.3),
+            horizon=self.horizon,
+            keep_best=1,
+            scheduler=ft.Pbt(self.interval, bottom_fraction=0.3),
             sampler=ft.RandomSampler(),
             seed=self.rng.randrange(2**32),
         ).close()
         self.drivers = [self._start(), self._start()]
 
     def _start(self):
+        source = OBJECTIVE.format(step_seconds=self.step_seconds)
+        source += DRIVER.format(setup=self._setup(), population=self.population, lease=self.lease)
         with Path("errors").open("a") as errors:
-            command = [sys.executable, "-Xfaulthandler", "-c", DRIVER, self.name, self.storage]
-            command += [self.dask.scheduler.address] if self.dask else []
+            command = self._python("-Xfaulthandler", "-c", source, self.name, self.storage)
             # Or the kernel would hang up on a suspended one, when the shell that began this ends.
             driver = psutil.Popen(command, stderr=errors, start_new_session=True)
         wait_until(lambda: Path(f"{driver.pid}.open").exists() or driver.poll() is not None)
         return driver
+
+    def _setup(self):
+        """Return the driver's code that sets `executor`."""
+        if self.dask:
+            address = self.dask.scheduler.address
+            return f"import distributed; executor = distributed.Client({address!r})"
+        return "executor = 'process'"
+
+    def _python(self, *arguments):
+        return [sys.executable, *arguments]
 
     def _kill_all(self):
         for driver in self.drivers:
@@ -229,7 +247,8 @@ class Campaign:
 
             def nearly_over():
                 return (
-                    sum(t.state in ("complete", "failed") for t in study.trials) >= POPULATION - 3
+                    sum(t.state in ("complete", "failed") for t in study.trials)
+                    >= self.population - 3
                 )
 
             def recovered():
@@ -245,20 +264,21 @@ class Campaign:
 
     def _finish_and_check(self):
         Path("hurry").touch()
-        statuses = [driver.wait(120) for driver in self.drivers]
+        statuses = [driver.wait(PATIENCE) for driver in self.drivers]
         assert statuses == [0, 0], f"{statuses}\n{Path('errors').read_text()}"
         with ft.load(self.name, self.storage) as study:
             trials = study.trials
             for _, number, step, value in self._acknowledged():
-                assert trials[number].reports.get(step) == value, f"lost: {number} at {step}"
+                if number < FIRST_REHEARSAL:
+                    assert trials[number].reports.get(step) == value, f"lost: {number} at {step}"
             assert all(trial.state.finished for trial in trials), "a trial is stuck"
             assert sum(trial.state != "pruned" for trial in trials) >= self.members
             for trial in trials:
                 self._check_outcome(study, trial)
             self.counts["decisions verified"] += study.verify()
             study.clean()
+            self._check_what_is_kept(study)
         self._check_log()
-        assert len(list(self.disks["checkpoints"].glob("*/trial-*"))) == self.counts["studies"]
         self.counts["reports acknowledged"] += len(self._acknowledged())
 
     def _check_outcome(self, study, trial):
@@ -268,9 +288,18 @@ class Campaign:
         elif trial.state == "complete":
             # Every step of its lineage was trained exactly once into its weights.
             schedule = study.schedule(trial.number)
-            ends = [start for start, _ in schedule[1:]] + [HORIZON]
+            ends = [start for start, _ in schedule[1:]] + [self.horizon]
             w = sum((end - at) * p["lr"] for (at, p), end in zip(schedule, ends, strict=True))
-            assert abs(trial.value - w) < 1e-9 * w
+            assert trial.reports[self.horizon] == random.Random(round(w, 6)).random()
+            assert self.is_a_program or abs(trial.value - w) < 1e-9 * w
+
+    def _check_what_is_kept(self, study):
+        """The best weights, and any better ones that a trial had before it was resumed."""
+        [kept] = disk_use(driver_of(study))
+        assert kept.purpose == "the best trials", kept
+        self.kept += kept.checkpoints
+        assert len(list(self.disks["checkpoints"].glob("*/trial-*"))) == self.kept
+        assert kept.checkpoints <= 1 + self.counts["steer and kill"]
 
     def _check_log(self):
         """No attempt has a step twice, or lacks one."""
@@ -290,14 +319,14 @@ class Campaign:
                 self.counts["leases taken over"] += "lease" in event["reason"]
 
 
-def main(kind, faults, seed="0"):
+def main(campaign, kind, faults, seed="0"):
     if os.environ.get("FORKTUNE_TEST_OWN_MOUNTS") != "1":
         os.environ["FORKTUNE_TEST_OWN_MOUNTS"] = "1"
         as_user = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
         os.execvp("unshare", ["unshare", "--mount", *as_user, sys.executable, *sys.argv])
     with ExitStack() as stack:
-        print(json.dumps(Campaign(kind, int(seed), stack).run(int(faults)), indent=1))
+        print(json.dumps(campaign(kind, int(seed), stack).run(int(faults)), indent=1))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(Campaign, *sys.argv[1:])

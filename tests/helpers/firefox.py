@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-import shutil
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -11,17 +10,16 @@ from pathlib import Path
 
 from websockets.sync.client import connect
 
-from services import PATIENCE
+from services import PATIENCE, program
 from support import wait_until
 
 
 @contextmanager
 def firefox(url):
     """Yield a tab at `url`. Firefox calls its maker's servers, so use this with no network."""
-    program = shutil.which("firefox-esr") or shutil.which("firefox")
-    assert program, "Firefox is not on the PATH. Run scripts/install-firefox."
+    path = program("firefox-esr", "firefox", script="install-firefox")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        command = [program, "--headless", "--profile", profile, "--remote-debugging-port", "0"]
+        command = [path, "--headless", "--profile", profile, "--remote-debugging-port", "0"]
         log = Path(profile, "output.log")
         with log.open("w") as output, subprocess.Popen(command, stderr=output) as process:
             try:

@@ -89,6 +89,24 @@ def contents(database):
     }
 
 
+# The release showed these beside the score of another step.
+OF_OTHER_STEPS = ("9ed9ea1f", "9c1581d7", "f07f07df", "c17cbeba", "02b72ba2/step4")
+
+
+def as_read_today(stored):
+    """A release's reading of a trial, less what it showed of other reports than the scored one."""
+    stored = dict(stored)
+    if stored["state"] == "waiting" and len(stored["replicate_reports"]) > 1 and stored["reports"]:
+        met_at = [*stored["reports"]][-1]
+        stored["replicate_values"] = [own[met_at] for own in stored["replicate_reports"]]
+    if refs := stored.get("checkpoints"):
+        refs = [None if str(ref).endswith(OF_OTHER_STEPS) else ref for ref in refs]
+        stored |= {"checkpoints": refs} | (
+            {"checkpoint": refs[0]} if "checkpoint" in stored else {}
+        )
+    return stored
+
+
 def load_script():
     """The objectives and schedulers of the script that ran the studies, named as they were."""
     names = {"__name__": "__main__"}

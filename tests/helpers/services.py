@@ -23,6 +23,9 @@ PASSWORD = "hunter2-of-the-tests"
 # It is below the 600 that tests sleep to stand for ever.
 PATIENCE = float(os.environ.get("FORKTUNE_TEST_PATIENCE", "300"))
 
+# This variable is set during a test that must pass on a machine with no system packages.
+NO_SERVICES = "FORKTUNE_TEST_NO_SERVICES"
+
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -35,6 +38,15 @@ LOOPBACK_ONLY = [
     *("unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])),
     *("sh", "-c", 'PATH="$PATH:/usr/sbin" ip link set lo up && exec "$@"', "sh"),
 ]
+
+
+def program(*names, script, folders=()):
+    """The path of a system package's program, which `script` installs."""
+    assert not os.environ.get(NO_SERVICES), f"It needs {names[0]}: mark it `pytest.mark.service`."
+    path = os.pathsep.join(map(str, [os.environ["PATH"], *folders]))
+    found = [each for name in names if (each := shutil.which(name, path=path))]
+    assert found, f"{names[0]} is not installed. Run scripts/{script}."
+    return found[0]
 
 
 def closed_port():
@@ -128,11 +140,9 @@ class Postgres:
         self._process.wait()
 
     def _program(self, name):
-        folders = [*sorted(Path("/usr/lib/postgresql").glob("*/bin"))[-1:], os.environ["PATH"]]
+        folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"))[-1:]
         folders.append(Path(__file__).parents[2] / ".venv/postgres/bin")
-        found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
-        assert found, "PostgreSQL is not installed. Run scripts/install-postgres."
-        return found
+        return program(name, script="install-postgres", folders=folders)
 
 
 def sql(url, statement):

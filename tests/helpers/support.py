@@ -21,6 +21,8 @@ from forktune.cli.main import main
 import services
 
 ROOT = Path(__file__).parents[2]
+# The lowest `trial.number` that an objective sees in a rehearsal.
+FIRST_REHEARSAL = 1_000_000
 HELPERS = ROOT / "tests/helpers"
 STORAGES = ["memory", "sqlite", "postgres"]
 EXECUTORS = ["inline", "process", "ray", "dask"]
@@ -58,7 +60,7 @@ def random_study(name="s", **settings):
 
 
 def memory_study(**settings):
-    return random_study("test", storage=":memory:", **settings)
+    return random_study("test", storage=":memory:", **{"direction": "minimize"} | settings)
 
 
 class Place:
@@ -105,6 +107,7 @@ def load(name="s"):
 
 
 def new_study(**settings):
+    settings.setdefault("direction", "minimize")
     if Place.storage == "memory":
         return memory_study(**settings)
     # In a database of its own, since Hyperband's brackets depend on the study's name.

@@ -1,3 +1,4 @@
+import gc
 import inspect
 import signal
 from pathlib import Path
@@ -23,6 +24,14 @@ SCRIPT = """
     signal.signal(signal.SIGINT, signal.default_int_handler)
     ft.load().run(lambda trial: objective(trial, watch), trials=1, progress=False)
 """
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _frameworks_out_of_the_collectors_way():
+    """It runs after each attempt, and would go through all that they have imported."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture
@@ -51,7 +60,7 @@ def population():
 
     def make(interval, **options):
         scheduler = ft.Pbt(interval, sync=True, tie_break="oldest", **options)
-        settings = {"scheduler": scheduler, "sampler": ft.RandomSampler()}
+        settings = {"scheduler": scheduler, "sampler": ft.RandomSampler(), "direction": "minimize"}
         return ft.Study("population", storage=":memory:", horizon=2 * interval, **settings)
 
     return make

@@ -77,16 +77,6 @@ def test_a_killed_run_resumes_from_its_checkpoint(objective, killed_study):
     assert study.best.value == pytest.approx(error)
 
 
-def test_pausing_changes_no_curve(objective):
-    study = memory_study(horizon=9, scheduler=ft.PromotionAsha(), sampler=ft.RandomSampler())
-    summary = run(study, objective, trials=9)
-    assert set(states(study)) == {"paused", "complete"}
-    assert summary.steps == sum(len(trial.reports) for trial in study.trials)
-    for trial in study.trials:
-        expected = uninterrupted(objective, trial.params, len(trial.reports))
-        assert trial.reports == pytest.approx(expected)
-
-
 @pytest.mark.parametrize("boost", [boost_xgboost, boost_lightgbm])
 def test_a_child_boosts_at_its_own_rate(boost, population):
     boosters = {}

@@ -102,6 +102,7 @@ def uninterrupted(params, horizon):
     return study.best.reports
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("by", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_a_killed_run_ends_as_one_that_ran_through(killed_study, by):
     study, trained = killed_study(regress, at=4, interval=3, horizon=6, by=by), []
@@ -110,35 +111,9 @@ def test_a_killed_run_ends_as_one_that_ran_through(killed_study, by):
     assert study.best.reports == uninterrupted(study.best.params, 6)
 
 
-def test_a_child_steps_at_its_own_rate(population):
-    run(study := population(2), climber(used := {}), trials=5)
-    (child,) = children(study)
-    donor = study.trials[child.parent]
-    assert child.params != donor.params
-    assert used[child.number] == [child.params["lr"]] * 2
-    assert list(child.reports) == [3, 4]
-    assert child.reports[3] == pytest.approx(donor.reports[2] + child.params["lr"])
-
-
-def warm_up_then_cosine(optimizer, lr):
-    phases = [schedules.LinearLR(optimizer, lr, 1, 2), schedules.CosineAnnealingLR(optimizer, 6)]
-    return schedules.SequentialLR(optimizer, phases, [2])
-
-
-def chained(optimizer, lr):
-    parts = [schedules.ConstantLR(optimizer, 0.5, 5), schedules.ExponentialLR(optimizer, lr)]
-    return schedules.ChainedScheduler(parts)
-
-
-# In most, the mutated number also shapes the schedule.
+# The tests of `trial.attach` have all the others, which are restored in the same way.
 SCHEDULES = {
-    "step": lambda optimizer, lr: schedules.StepLR(optimizer, 2, gamma=lr / 2),
-    "cosine": lambda optimizer, lr: schedules.CosineAnnealingLR(optimizer, 8, eta_min=lr / 9),
-    "restarts": lambda optimizer, lr: schedules.CosineAnnealingWarmRestarts(optimizer, 3),
     "lambda": lambda optimizer, lr: schedules.LambdaLR(optimizer, lambda n: 1 / (1 + lr * n)),
-    "one cycle": lambda optimizer, lr: schedules.OneCycleLR(optimizer, lr, total_steps=9),
-    "sequential": warm_up_then_cosine,
-    "chained": chained,
     "plateau": lambda optimizer, lr: schedules.ReduceLROnPlateau(optimizer, "min", 0.5, 0),
 }
 
@@ -177,6 +152,14 @@ def test_shrink_and_perturb_gives_a_child_its_donors_weights_shrunk(population):
     (child,) = children(study)
     start = 0.4 * study.trials[child.parent].reports[2] + 0.1 * 1
     assert child.reports[3] == pytest.approx(start + child.params["lr"])
+
+
+def test_a_child_has_its_own_patience():
+    def objective(trial):
+        stopping = EarlyStopping("flat", patience=trial.suggest_int("patience", 1, 9))
+        fit(trial, trainer(callbacks=stopping), Climber(1), ONE_BATCH, ONE_BATCH, monitor="w")
+
+    assert forked(objective, {"patience": 2}, {"patience": 4}, 2, 9).step == 5
 
 
 def test_a_stop_is_no_crash_to_lightning():
@@ -332,6 +315,7 @@ def test_a_new_trial_in_a_slurm_job_ignores_a_stray_checkpoint(monkeypatch):
     assert study.best.reports == {1: 2, 2: 3}
 
 
+@pytest.mark.long
 def test_ddp_resumes_and_forks_in_a_program(monkeypatch):
     Path("train.py").write_text(f"""if True:
         import os, sys

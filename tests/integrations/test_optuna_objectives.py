@@ -187,7 +187,7 @@ def with_a_state(native, watch=id):
 def test_with_a_state_it_resumes_after_a_kill(killed_study):
     study, trained = killed_study(with_a_state, at=3, interval=2, horizon=4), []
     run(study, lambda trial: with_a_state(trial, trained.append), trials=1)
-    assert (trained, study.best.value) == ([2, 3], pytest.approx(4 * study.best.params["lr"]))
+    assert (trained, study.best.value) == ([3], pytest.approx(4 * study.best.params["lr"]))
 
 
 def test_with_a_state_it_forks(population):

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from scipy import stats
-from sklearn.datasets import load_diabetes, load_iris, load_wine
-from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
+from sklearn.datasets import load_wine
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import FitFailedWarning
-from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import f1_score
 from sklearn.model_selection import GroupKFold, RandomizedSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -93,41 +93,6 @@ def test_failures_are_handled_as_scikit_learn_does():
         search({"svc__C": [-1, 1]}, error_score="raise").fit(*WINE)
 
 
-def test_an_ensemble_grows_to_what_one_fit_gives():
-    data, model = (
-        load_diabetes(return_X_y=True),
-        GradientBoostingRegressor(n_estimators=32, random_state=0),
-    )
-    space = {"learning_rate": stats.loguniform(1e-3, 1)}
-    found = SearchCV(model, space, n_iter=12, cv=2, resource="n_estimators", random_state=0).fit(
-        *data
-    )
-    assert found.best_score_ == pytest.approx(
-        cross_val_score(found.best_estimator_, *data, cv=2).mean(), abs=0.01
-    )
-    assert (found.best_estimator_.n_estimators, found.best_estimator_.warm_start) == (32, False)
-    assert found.cv_results_["n_resources"].sum() < 12 * 32 * 2 / 3
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize(
-    ("model", "space", "resource"),
-    [
-        (SGDClassifier("log_loss", max_iter=20, random_state=0), {"alpha": [1e-2, 10]}, "max_iter"),
-        (
-            make_pipeline(StandardScaler(), RandomForestClassifier(8, random_state=0)),
-            {"randomforestclassifier__max_depth": [1, 4]},
-            "randomforestclassifier__n_estimators",
-        ),
-    ],
-)
-def test_partial_fit_and_pipelines_grow_too(model, space, resource):
-    found = SearchCV(
-        model, space, resource=resource, scoring="roc_auc_ovr", n_jobs=2, random_state=0
-    )
-    assert found.fit(*load_iris(return_X_y=True)).best_score_ > 0.9
-
-
 def test_a_growing_model_meets_the_same_features_at_each_step():
     model = make_pipeline(
         StandardScaler(), GaussianRandomProjection(12), RandomForestClassifier(48, random_state=0)
@@ -138,33 +103,23 @@ def test_a_growing_model_meets_the_same_features_at_each_step():
     assert found.best_estimator_[1].random_state is None
 
 
-def test_settings_that_partial_fit_refuses_grow_by_warm_start():
-    model = SGDClassifier(max_iter=32, random_state=0)
-    X, y = StandardScaler().fit_transform(WINE[0]), WINE[1]
-    found = SearchCV(model, {"class_weight": ["balanced"]}, resource="max_iter").fit(X, y)
-    assert found.best_score_ > 0.9
-
-
-@pytest.mark.parametrize(
-    ("model", "resource"),
-    [
-        (SGDClassifier(max_iter=4, early_stopping=True), "max_iter"),
-        (GradientBoostingRegressor(n_estimators=4, n_iter_no_change=1), "n_estimators"),
-    ],
-)
-def test_growing_an_estimator_that_stops_early_is_warned_of(model, resource):
-    with pytest.warns(ft.ForktuneWarning, match="early stopping starts afresh"):
-        SearchCV(model, {"tol": [1e-3]}, resource=resource, refit=False).fit(*WINE)
-
-
 @pytest.mark.parametrize(
     ("resource", "message"),
-    [
-        ("svc__degree", "warm_start or partial_fit"),
-        ("epochs", "resource: 'epochs'"),
-        ("svc__C", ""),
-    ],
+    [("svc__max_iter", "at least 1"), ("epochs", "resource: 'epochs'"), ("svc__C", "")],
 )
-def test_a_resource_that_cannot_grow_is_refused(resource, message):
+def test_a_resource_that_counts_nothing_is_refused(resource, message):
     with pytest.raises(ft.InvalidArgumentError, match=message or None):
         search(resource=resource).fit(*WINE)
+
+
+def test_a_refit_function_chooses_among_the_candidates_that_finished():
+    found = search(refit=lambda results: np.argmax(results["mean_test_score"])).fit(*WINE)
+    assert np.isnan(found.cv_results_["mean_test_score"]).any()
+    assert found.cv_results_["rank_test_score"][found.best_index_] == 1
+
+
+@pytest.mark.parametrize("values", [[0.1, 0.5], [0.5, 1.0], [1, 2]])
+def test_a_discrete_distribution_gives_its_own_values(values):
+    space = {"svc__C": stats.rv_discrete(values=(values, [0.5, 0.5]))}
+    drawn = search(space, n_iter=8, cv=2).fit(*WINE).cv_results_["params"]
+    assert {repr(each["svc__C"]) for each in drawn} == set(map(repr, values))

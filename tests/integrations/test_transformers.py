@@ -89,7 +89,7 @@ def test_shrink_and_perturb_shrinks_the_donors_weights():
     assert [child.attrs["bias"] for child in children(study)] == [2.5]
 
 
-def test_early_stopping_keeps_its_patience_and_the_scored_weights_are_saved():
+def test_the_scored_weights_are_saved_and_not_those_that_are_loaded_at_the_end():
     def objective(trial):
         options = {"metric_for_best_model": "loss", "load_best_model_at_end": True, "save_steps": 2}
         trainer = TASK.trainer(0.0, **options)
@@ -105,6 +105,49 @@ def test_early_stopping_keeps_its_patience_and_the_scored_weights_are_saved():
     assert any('pass score="best"' in str(each.message) for each in caught)
     assert list(study.best.reports) == [2, 4, 6, 8]
     assert TASK.score(study) == pytest.approx(study.best.value)
+
+
+def test_three_drawn_epochs_are_not_taken_for_the_default():
+    def objective(trial):
+        epochs = trial.suggest_int("passes", 3, 3)
+        TASK.train(trial, 0.1, id, eval_strategy="epoch", num_train_epochs=epochs)
+
+    run(study := memory_study(horizon=4), objective, trials=1)
+    assert study.best.step == 3
+
+
+def test_a_metric_that_contradicts_the_direction_is_not_ranked_in_silence():
+    def objective(trial):
+        train(trial, TASK.trainer(**named))
+
+    named = {}
+    with pytest.raises(ft.RunFailedError, match="less is better in eval_loss"):
+        run(memory_study(horizon=2, direction="maximize"), objective, trials=1)
+    named = {"metric_for_best_model": "spread"}
+    with pytest.warns(ft.ForktuneWarning, match="ranked by eval_loss, and not by eval_spread"):
+        run(memory_study(horizon=2), objective, trials=1)
+
+
+def test_no_callback_is_told_of_a_folder_that_is_not_there():
+    class Uploading(hf.TrainerCallback):
+        def on_save(self, args, state, *_, **__):
+            assert Path(args.output_dir, f"checkpoint-{state.global_step}").exists()
+
+    def objective(trial):
+        (trainer := TASK.trainer()).add_callback(Uploading())
+        train(trial, trainer)
+
+    assert run(memory_study(horizon=2), objective, trials=1).states == {"complete": 1}
+
+
+def test_an_optimizer_that_counts_in_its_groups_goes_on():
+    def objective(trial):
+        TASK.train(trial, 0.1, id, optim="schedule_free_adamw")
+
+    straight, resumed = memory_study(horizon=4), memory_study(horizon=4)
+    for study, budget in ((straight, 4), (resumed, 2), (resumed, 4)):
+        run(study, objective, trials=1, budget=budget)
+    assert resumed.best.reports == pytest.approx(straight.best.reports, rel=1e-5)
 
 
 def test_several_data_sets_make_one_report():
@@ -129,6 +172,7 @@ def test_mistakes_are_named(options, message):
         run(memory_study(horizon=4), lambda trial: TASK.train(trial, 0.1, id, **options), trials=1)
 
 
+@pytest.mark.long
 def test_it_resumes_and_forks_under_torchrun(monkeypatch):
     Path("train.py").write_text(f"""if True:
         import os, sys

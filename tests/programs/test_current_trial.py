@@ -1,6 +1,5 @@
 """`ft.current_trial()`, in scripts that are started by hand, by `python` and with several ranks."""
 
-import json
 import os
 import subprocess
 import sys
@@ -11,28 +10,11 @@ import pytest
 
 import forktune as ft
 
+from .scripts import CLIMB, SHARDS, TWO_RANKS, program
 from services import HOST, closed_port
 from support import ROOT, alive, children, cli, climb, random_study, run, states, story, wait_until
 
 pytestmark = pytest.mark.slow
-
-CLIMB = """
-    import forktune as ft
-
-    trial = ft.current_trial()
-    lr = trial.suggest_float("lr", 0.1, 1.0)
-    w = trial.load_state(init=float)
-    for step in trial.steps():
-        w += lr
-        trial.report(w, step, state=w)
-"""
-# Starts two ranks as a launcher does, but ends neither when the other dies.
-TWO_RANKS = ["sh", "-c", 'export WORLD_SIZE=2; RANK=1 "$@" & RANK=0 "$@"; wait', "sh"]
-
-
-def program(source, launcher=(), **options):
-    Path("train.py").write_text(textwrap.dedent(source))
-    return ft.Subprocess([*launcher, sys.executable, "train.py"], **options)
 
 
 @pytest.mark.parametrize("launcher", [(), TWO_RANKS], ids=["alone", "two ranks"])
@@ -92,28 +74,10 @@ def test_errors_pruning_and_attributes_come_through():
     assert all(reason in study.trials[n].reason for n, reason in enumerate(reasons))
 
 
-SHARDS = """
-    import os, time
-    from pathlib import Path
-    import forktune as ft
-
-    trial, rank = ft.current_trial(), os.environ["RANK"]
-    Path(f"{os.getpid()}.pid").touch()
-    done = int(Path(trial.checkpoint, rank).read_text()) if trial.checkpoint else 0
-    assert done == trial.start_step
-    for step in trial.steps():
-        with trial.checkpoint_dir() as folder:
-            time.sleep(0.1 * int(rank))
-            FAULT
-            (folder / rank).write_text(str(step))
-        trial.report(step + 100 * int(rank), step)
-"""
-
-
 @pytest.mark.parametrize("place", ["folder", "bucket"])
 def test_a_checkpoint_has_the_shard_of_every_rank(request, place):
     checkpoints = request.getfixturevalue(place) if place == "bucket" else None
-    study = random_study(horizon=4, checkpoints=checkpoints)
+    study = random_study(horizon=4, checkpoints=checkpoints, direction="minimize")
     for budget in (2, 4):
         run(study, program(SHARDS.replace("FAULT", ""), TWO_RANKS), budget=budget)
     assert study.best.reports == {1: 1, 2: 2, 3: 3, 4: 4}
@@ -132,6 +96,7 @@ def test_one_dead_rank_ends_them_all_and_its_checkpoint_is_never_seen(rank, deat
     wait_until(lambda: not any(alive(int(file.stem)) for file in Path().glob("*.pid")))
 
 
+@pytest.mark.long
 def test_the_ddp_example_is_pruned_paused_resumed_and_forked(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
@@ -149,8 +114,7 @@ def test_the_ddp_example_is_pruned_paused_resumed_and_forked(monkeypatch):
 
     assert states(study) == ["pruned", "pruned", "complete"]
     assert study.trials[child].value < study.trials[0].value
-    shards = sorted(Path(study.fetch_checkpoint(child)).glob("rank-*.json"))
-    assert [json.loads(shard.read_text())["lr"] for shard in shards] == [0.02, 0.02]
+    assert study.load_state(child)["optimizer"]["param_groups"][0]["lr"] == 0.02
 
 
 def test_accelerate_launches_it_too():

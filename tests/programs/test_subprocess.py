@@ -70,7 +70,7 @@ def test_a_program_is_tuned_as_a_function_is(scheduler, manner):
     expected = memory_study(horizon=5, scheduler=scheduler)
     run(expected, climb, trials=8)
     assert set(states(expected)) != {"complete"}
-    study = ft.Study("s", horizon=5, scheduler=scheduler)
+    study = ft.Study("s", horizon=5, scheduler=scheduler, direction="minimize", keep_best=1)
     run(study, program(CLIMB, manner, space={"lr": ft.Float(0.1, 1.0)}), trials=8)
     assert [(t.state, t.params, t.reports) for t in study.trials] == [
         (t.state, t.params, t.reports) for t in expected.trials
@@ -90,7 +90,8 @@ def test_a_program_gets_its_parameters_and_its_place_in_the_study(monkeypatch):
     source = """
         Path(f"seen {env['trial']} {env['replicate']}").write_text(json.dumps([env, sys.argv[1:]]))
         for step in range(int(env["start_step"]) + 1, 3):
-            say(step=step, value=int(env["trial"]), checkpoint=f"mine {env['trial']} {step}")
+            own = f"mine {env['trial']} {env['replicate']} {step}"
+            say(step=step, value=int(env["trial"]), checkpoint=own)
     """
     space = {
         "text": ft.Categorical([hostile]),
@@ -104,7 +105,7 @@ def test_a_program_gets_its_parameters_and_its_place_in_the_study(monkeypatch):
     assert arguments == [hostile, "--lr=1.0"]
     assert json.loads(root["params"]) == {"text": hostile, "lr": 1.0, "amp": False}
     assert not {"checkpoint", "restart_mode"} & root.keys()
-    assert (child["start_step"], child["horizon"], child["checkpoint"]) == ("1", "2", "mine 0 1")
+    assert (child["start_step"], child["horizon"], child["checkpoint"]) == ("1", "2", "mine 0 1 1")
     assert (child["restart_mode"], child["shrink"], child["noise"]) == (
         "shrink_perturb",
         "0.4",

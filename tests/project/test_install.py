@@ -10,7 +10,7 @@ import pytest
 
 from support import ROOT
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.service, pytest.mark.timeout(1800)]
 
 
 def call(*command, **options):
@@ -42,19 +42,19 @@ def git_url(source):
     return "git+" + source.as_uri().replace("file://", "file://localhost", 1)
 
 
-@pytest.mark.parametrize("origin", [wheel, git_url])
-def test_a_clean_install_runs_the_demo(tmp_path, source, origin):
-    url = origin(source)
+def test_a_clean_install_runs_a_study_and_with_its_extra_the_demo(tmp_path, source):
     venv.create("clean", with_pip=True)
     programs = tmp_path / "clean" / "bin"
-    call(programs / "pip", "install", f"forktune @ {url}")
+    call(programs / "pip", "install", f"forktune @ {git_url(source)}")
     assert list(tmp_path.glob("clean/lib/*/site-packages/forktune/py.typed"))
     call(programs / "forktune", "init")
     assert "(complete)" in call(programs / "forktune", "run", "study.toml")
     refused = subprocess.run([programs / "forktune", "demo"], capture_output=True, text=True)
     assert (refused.returncode, "pip install '.[demo]'" in refused.stderr) == (1, True)
 
-    call(programs / "pip", "install", "--no-compile", f"forktune[demo] @ {url}")
+    call(programs / "pip", "uninstall", "--yes", "forktune")
+    call(programs / "pip", "install", "--no-compile", f"forktune[demo] @ {wheel(source)}")
+    assert list(tmp_path.glob("clean/lib/*/site-packages/forktune/py.typed"))
     shutil.rmtree(source)
     Path("elsewhere").mkdir()
     assert "held-out accuracy" in call(programs / "forktune", "demo", cwd="elsewhere")

@@ -1,6 +1,9 @@
 """One grammar, in the page's table and in `show --where`."""
 
+import csv
 import json
+import math
+from pathlib import Path
 
 import pytest
 
@@ -22,22 +25,24 @@ MATCHES = {
     "lr<0.01, act=relu": [0],
     "lr<0.01 act=relu": [0],
     "lr < 0.002 or act = tanh": [0, 3],
-    "lr < 0.002 || lr > 0.2 && warm": [0, 4],
+    "lr < 0.002 or lr > 0.2 AND warm": [0, 4],
     "0.005 <= lr < 0.1": [1, 2],
     "lr = 0.005..0.1": [1, 2, 3],
     "params.lr > 5e-2": [3, 4],
     "act = leaky relu": [1, 4],
-    "act = 'leaky relu' and lr ≥ 0.3": [4],
-    "act = “tanh”": [3],
+    "act = 'leaky relu' and lr >= 0.3": [4],
+    "params.step in [1,3]": [0, 2, 3],
     "act != relu": [1, 3, 4],
     "act in [tanh, leaky relu]": [1, 3, 4],
-    "act not in (relu, tanh)": [1, 4],
+    "not act in [relu, 'tanh']": [1, 4],
     "not (warm or lr > 0.01)": [1],
     "warm = false": [1, 2],
     "params.step = 2": [1, 4],
     "value < 0.05 and state = complete": [0, 1, 2],
     "state = failed": [],
     "tanh": [3],
+    "act = relu complete": [0, 2],
+    "'reason' = 1": [0, 1, 2, 3, 4],
 }
 FAULTS = {
     "step = 2": "could be",
@@ -48,8 +53,12 @@ FAULTS = {
     "act < 3": "holds no numbers",
     "act = relu, tanh": "write NAME in",
     "(lr < 1": "not closed",
+    "(" * 201: "A filter can have",
     "lr <": "ends too soon",
     "lr": "needs a comparison",
+    "lr < 1 && warm": "Cannot read & & warm",
+    "lr≥0.3": "needs a comparison",
+    "act = 'relu": "Cannot read ' relu",
 }
 
 
@@ -64,6 +73,7 @@ def database(tmp_path_factory):
             trial.suggest_categorical("act", ["relu", "leaky relu", "tanh"])
             trial.suggest_int("step", 1, 3)
             trial.suggest_bool("warm")
+            trial.set_attr("reason", 1)
             trial.report(row[0], 7)
             study.tell(trial, row[0])
     return path
@@ -103,10 +113,43 @@ def test_the_page_says_what_it_cannot_read(tab):
 
 def test_every_filter_on_offer_can_be_read_and_they_add_up(tab):
     offered = tab.texts("#quick optgroup option")
-    assert {"act = leaky relu", "params.step = 2", "warm = True"} <= set(offered)
+    assert {'act = "leaky relu"', "params.step = 2", "warm = True"} <= set(offered)
     for text in offered:
         tab.page.locator("#filter").fill(text)
         assert tab.texts("#fault") == [""], text
     tab.page.locator("#filter").fill("lr < 0.002 or lr > 0.2")
-    tab.page.locator("#quick").select_option("act = leaky relu")
+    tab.page.locator("#quick").select_option('act = "leaky relu"')
     assert tab.listed() == [4]
+
+
+def test_the_terminal_the_page_and_the_files_hold_one_table(report_of):
+    study = ft.Study("s", horizon=4, score="best")
+    for values in ([3, 1, 2, 4], [9, 8, 7, 6], [math.inf]):
+        trial = study.ask()
+        for index in range(70):  # More than the page lists.
+            trial.suggest_int(f"p{index}", trial.number, trial.number)
+        for step, value in enumerate(values, 1):
+            trial.report(value, step, metrics={1: {"acc": 0.5}, 3: {"acc": 0.7}}.get(step))
+        study.tell(trial, **({"error": "No\nluck"} if trial.number == 2 else {}))
+    tab = report_of(study)
+    for text, numbers in {
+        "step = 2, acc = 0.5, value = 1, reached = 4": [0],
+        "step = 4, acc = 0.7": [1],
+        "p69 > 0 and cost >= 0 and not parent = 0": [1, 2],
+        "failure = 1 luck": [2],
+    }.items():
+        shown = json.loads(command("show", "forktune.db", "--json", "--where", text).stdout)
+        tab.page.locator("#filter").fill(text)
+        assert (text, [t["number"] for t in shown], sorted(tab.listed())) == (
+            text,
+            numbers,
+            numbers,
+        )
+    tab.page.locator("#filter").fill("number = 0")
+    on_page = dict(zip(tab.texts("#trials th"), tab.texts("#trials td"), strict=True))
+    command("export", "forktune.db", "out.csv")
+    in_file = next(csv.DictReader(Path("out.csv").read_text("utf-8-sig").splitlines()))
+    in_frame = study.to_dataframe().iloc[0]
+    assert (on_page["step"], in_file["step"], in_frame["step"]) == ("2", "2", 2)
+    assert (on_page["acc"], in_file["metrics.acc"], in_frame["metrics.acc"]) == ("0.5", "0.5", 0.5)
+    assert list(in_file)[:6] == ["number", "state", "value", "parent", "start_step", "last_step"]

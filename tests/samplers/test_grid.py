@@ -1,4 +1,5 @@
 import itertools
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -120,3 +121,25 @@ def test_a_grid_that_does_not_fit_the_objective_stops_the_run(grid, message):
 def test_a_bad_grid_is_refused(grid, message):
     with pytest.raises(ft.InvalidArgumentError, match=message):
         ft.GridSampler(grid)
+
+
+def either_model(trial):
+    if trial.suggest_categorical("model", ["linear", "trees"]) == "linear":
+        return trial.suggest_float("l2", 0, 1)
+    return trial.suggest_int("depth", 1, 12)
+
+
+@pytest.mark.parametrize("first", ["a smaller grid", "edited code", "linear", "trees"])
+def test_a_conditional_point_that_was_tried_is_not_repeated(first):
+    def grid(l2, depth):
+        return ft.GridSampler({"model": ["linear", "trees"], "l2": l2, "depth": depth})
+
+    if first not in ("linear", "trees"):
+        earlier = either_model if first == "a smaller grid" else lambda trial: either_model(trial)
+        run(ft.Study("s", sampler=grid([0.1, 0.2], [3, 7])), earlier)
+    study = ft.Study("s", sampler=grid([0.1, 0.2, 0.3], [3, 7, 9]))
+    if first in ("linear", "trees"):
+        study.enqueue({"model": first} | ({"l2": 0.1} if first == "linear" else {"depth": 7}))
+    with warnings.catch_warnings(action="ignore"):  # That the objective has changed.
+        run(study, either_model)
+    assert len(cells(study)) == len(set(cells(study))) == 6

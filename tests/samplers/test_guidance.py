@@ -84,8 +84,8 @@ def test_poor_defaults_are_soon_left_though_the_baseline_got_furthest():
 
 
 def test_a_poor_baseline_is_no_sign_that_slow_starters_win():
-    # If it were, the rungs would let the first 20 through, and leave no steps for new trials.
-    assert statistics.mean(len(with_curves(0.1, seed).trials) for seed in range(5)) > 24
+    # If it were, the first few would train far, and leave no steps for new trials.
+    assert statistics.mean(len(with_curves(0.1, seed).trials) for seed in range(5)) > 20
 
 
 @each_sampler

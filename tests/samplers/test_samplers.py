@@ -253,3 +253,17 @@ def test_dehb_breeds_better_trials_than_hyperband_draws():
 def test_a_bad_argument_is_refused(make, message):
     with pytest.raises(ft.InvalidArgumentError, match=message):
         make()
+
+
+@pytest.mark.parametrize("sampler", [ft.TpeSampler, ft.GpSampler])
+@pytest.mark.slow
+def test_results_from_before_a_constraint_are_not_taken_for_feasible(sampler):
+    study = ft.Study("s", storage=":memory:", sampler=sampler())
+    for width in range(300, 500, 10):
+        study.add_trial({"width": width}, 1 / width)
+    for _ in range(20):
+        trial = study.ask()
+        width = trial.suggest_int("width", 16, 512)
+        trial.set_constraint("latency", width - 200)
+        study.tell(trial, 1 / width)
+    assert 100 < study.best.params["width"] <= 200

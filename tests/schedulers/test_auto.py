@@ -1,5 +1,7 @@
+import itertools
 import math
 import random
+import re
 import statistics
 from collections import Counter
 
@@ -15,7 +17,7 @@ def learner(saves=True, noise=0.0):
         floor = (trial.suggest_float("x", 0, 1) - 0.3) ** 2
         for step in trial.steps():
             if saves:
-                trial.record_checkpoint(f"{trial.number}@{step}")
+                trial.record_checkpoint(f"{trial.number}.{trial.replicate}@{step}")
             luck = random.Random(f"{trial.number} {trial.seed} {step}").gauss(0, noise)
             trial.report(floor + 1 / step + luck, step)
 
@@ -45,15 +47,16 @@ def test_it_prunes_pauses_resumes_and_verifies():
             assert " ranked " in trial.reason
 
 
-def test_a_reason_gives_the_value_its_score_and_the_bar():
+def test_a_reason_gives_the_chance_the_value_and_the_rank():
     study = auto(4)
     for curve in ([4, 2], [4, 3.5], [4, 5]):
         trial = study.ask()
         for step, value in enumerate(curve, 1):
             trial.report(value, step)
-    assert study.trials[2].reason == (
-        "At step 2, 5 (scored 4.5) ranked 3rd of 3, and the best one continues (1.6 or better)."
+    said = (
+        r"At step 2, (about an?|under a) \d% chance of ending best\. Its 5 ranked 3rd of 3 there\."
     )
+    assert re.fullmatch(said, study.trials[2].reason)
 
 
 def test_without_checkpoints_it_only_prunes_and_does_not_warn():
@@ -63,20 +66,67 @@ def test_without_checkpoints_it_only_prunes_and_does_not_warn():
     assert study.verify()
 
 
-def test_it_starts_many_trials_before_it_trains_any():
-    study = auto()
-    run(study, learner(), budget=19)
-    assert [reach(trial) for trial in study.trials] == [1] * 19
-    run(study, learner(), budget=80)
-    assert study.best.state == "complete"
+@pytest.mark.parametrize("runs", [3, 5])
+def test_it_explores_while_the_budget_is_young_and_ends_with_a_complete_trial(runs):
+    study, steps = auto(), []
+
+    def objective(trial):
+        learner()(trial)
+        steps.append(sum(len(each.reports) for each in study.trials))
+
+    run(study, objective, budget=runs * 32)
+    assert len(study.trials) > 4 * runs
+    assert steps[0] > (runs - 1.5) * 32
+    assert study.best.step == 32
+
+
+def test_a_raised_budget_goes_on_with_new_and_paused_trials():
+    run(study := auto(), learner(), budget=3 * 32)
+    before = {trial.number: reach(trial) for trial in study.trials if trial.state == "paused"}
+    started, first = len(study.trials), study.best.value
+    run(study, learner(), budget=10 * 32)
+    assert len(study.trials) > started + 10
+    assert any(reach(study.trials[number]) > step for number, step in before.items())
+    assert study.best.value < first
+    assert study.verify()
 
 
 def test_stopping_and_going_on_changes_nothing():
     whole, pieces = auto(), auto()
     run(whole, learner(), budget=200)
-    for budget in range(20, 201, 20):
-        run(pieces, learner(), budget=budget)
+    for _ in range(5):
+        heard = itertools.count(1)
+        run(pieces, learner(), budget=200, listeners=[lambda _, n=heard: next(n) < 40 or ft.STOP])
+    assert len(pieces.trials) < len(whole.trials)
+    run(pieces, learner(), budget=200)
     assert story(pieces) == story(whole)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_it_finds_a_feasible_winner_when_the_constraint_comes_after_training(seed):
+    def objective(trial):
+        size = trial.suggest_float("size", 0, 1)
+        for step in trial.steps():
+            trial.record_checkpoint(f"{trial.number}@{step}")
+            trial.report(1 - size + 0.05 * size * abs(step - 2), step)
+        trial.set_constraint("latency", size - 0.5)
+
+    run(study := auto(9, seed=seed, direction="minimize"), objective, budget=150)
+    assert 0.25 < study.best.params["size"] <= 0.5
+    assert study.verify()
+
+
+@pytest.mark.slow
+def test_it_keeps_pruning_as_the_search_closes_in():
+    def objective(trial):
+        rate = trial.suggest_float("rate", 0.03, 1, log=True)
+        floor = rate / 4 + (trial.suggest_float("x", 0, 1) - 0.3) ** 2
+        for step in trial.steps():
+            trial.record_checkpoint(f"{trial.number}@{step}")
+            trial.report(floor + math.exp(-rate * step), step)
+
+    run(study := auto(27), objective, budget=150 * 27)
+    assert states(study)[-200:].count("complete") < 200 / 3
 
 
 @pytest.mark.parametrize("limit", ["trials", "grid"])
@@ -103,18 +153,17 @@ def test_a_large_tie_is_not_promoted_whole():
     assert states(simulated(curves, checkpoints=False)).count("complete") == 1
 
 
-def test_of_two_equal_values_the_one_that_is_falling_faster_goes_on():
-    study = auto(8)
-    for trial in (study.ask(), study.ask()):
-        for step, value in enumerate([2, 3, 1.5, 1], 1):
-            assert not trial.report(value, step).stops
+def test_of_two_equal_values_the_one_that_is_falling_faster_has_the_better_chance():
+    def chance(curve):
+        study = auto(16)
+        for values in ([2, 1.5, 1.2, 1], [2, 1.6, 1.3, 1.05], curve):
+            trial = study.ask(budget=1000)
+            for step, value in enumerate(values, 1):
+                trial.record_checkpoint(f"{trial.number}@{step}") if step == 4 else None
+                decision = trial.report(value, step)
+        return int(re.search(r"(\d+)% chance", decision.reason)[1])
 
-    def stops(curve):
-        trial = study.ask()
-        return [trial.report(value, step).stops for step, value in enumerate(curve, 1)][-1]
-
-    assert stops([2, 0.9, 0.9, 0.9])
-    assert not stops([2, 2, 1.5, 0.9])
+    assert chance([2, 1.9, 1.6, 1.1]) > chance([2, 1.15, 1.1, 1.1])
 
 
 def test_few_checkpoints_are_kept_waiting():
@@ -130,7 +179,7 @@ def test_a_long_horizon_has_few_rungs():
         for step in trial.steps(every=5000):
             trial.report(x + 1 / step, step, state=x)
 
-    run(study := auto(1_000_000), objective, budget=4_000_000)
+    run(study := auto(1_000_000, score="last"), objective, budget=4_000_000)
     assert min(map(reach, study.trials[:-1])) == 20_000
     assert study.best.state == "complete"
 

@@ -19,7 +19,7 @@ def two_models(advantage, dear=20):
 
 
 def searched(objective, seed=0, **limits):
-    study = memory_study(horizon=16, scheduler=ft.Auto(), seed=seed)
+    study = memory_study(horizon=16, scheduler=ft.Auto(), seed=seed, score="last")
     return study, run(study, objective, **limits)
 
 

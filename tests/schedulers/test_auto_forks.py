@@ -35,7 +35,7 @@ def searched(objective=descend, scheduler=None, limits=None, name="s", **setting
         {},
         {"limits": {"max_cost": 20 * HORIZON}},
         {"replicates": 2},
-        {"score": "best"},
+        {"score": "last"},
     ],
     ids=str,
 )
@@ -125,9 +125,29 @@ def test_it_needs_a_limit_to_plan_by():
 
 @pytest.mark.parametrize("most", [0, 3])
 def test_it_keeps_within_max_forks(most):
-    study = searched(limits={"budget": 10 * HORIZON, "max_forks": most})
+    study = searched(limits={"budget": 10 * HORIZON, "max_forks": most}, score="last")
     assert len(children(study)) <= most
     assert study.best.state == "complete"
+
+
+def with_an_integer(**frozen):
+    def objective(trial):
+        rate = trial.suggest_int("percent", 1, 90, **frozen) / 100
+        loss = trial.load_state(init=lambda: 1.0)
+        for step in trial.steps():
+            loss += rate * (0.3 * rate - loss)
+            trial.report(loss, step, state=loss)
+
+    return objective
+
+
+def test_an_integer_is_forked_only_if_it_says_so():
+    limits = {"budget": 5 * HORIZON}
+    with pytest.warns(ft.ForktuneWarning, match="no parameter to change.*frozen=False"):
+        assert not children(searched(with_an_integer(), limits=limits))
+    study = searched(with_an_integer(frozen=False), limits=limits, name="asked")
+    assert len({params["percent"] for _, params in study.schedule()}) > 1
+    assert study.verify() > 0
 
 
 def test_plain_auto_never_forks():
@@ -135,10 +155,11 @@ def test_plain_auto_never_forks():
 
 
 def test_it_warns_of_a_parameter_that_is_ignored_after_loading():
-    with pytest.warns(ft.ForktuneWarning, match="'a' trained exactly as their parent"):
+    with pytest.warns(ft.ForktuneWarning, match="the objective ignores '[ab]' after loading"):
         searched(lambda trial: descend(trial, obeys=False))
 
 
+@pytest.mark.slow
 def test_it_seldom_takes_luck_for_gain():
     def noise_alone(trial):
         x = trial.suggest_float("x", 0, 1)
@@ -146,10 +167,39 @@ def test_it_seldom_takes_luck_for_gain():
             trial.record_checkpoint(f"{trial.number}@{step}")
             trial.report(1 / step + random.Random(x + step).gauss(0, 0.01), step)
 
-    studies = [searched(noise_alone, storage=":memory:", seed=seed) for seed in range(10)]
+    studies = [searched(noise_alone, storage=":memory:", seed=seed) for seed in range(30)]
     adopted = [any("ramp that paid" in (t.reason or "") for t in s.trials) for s in studies]
     assert all(map(children, studies))
-    assert sum(adopted) <= 2
+    assert sum(adopted) <= 4
+
+
+def noisy(level):
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        for step in trial.steps():
+            trial.record_checkpoint(f"{trial.number}@{step}")
+            trial.report(level(x, step) + random.Random(x + step).gauss(0, 0.2), step)
+
+    return objective
+
+
+def test_it_spends_nothing_where_noise_would_hide_a_probe():
+    objective = noisy(lambda x, step: 1 / step)
+    forking = searched(objective, storage=":memory:")
+    plain = searched(objective, ft.Auto(), storage=":memory:")
+    assert children(forking) == []
+    assert [t.reports for t in forking.trials] == [t.reports for t in plain.trials]
+
+
+def test_a_noisy_run_is_ramped_towards_slower_learning_without_probes():
+    # A high x learns fast, and costs once the run is past its middle.
+    objective = noisy(lambda x, step: 2 * (1 - x) ** (1 + step / 4) + 2 * x * (step > HORIZON / 2))
+    study = searched(objective, storage=":memory:")
+    first = children(study)[0]
+    assert "too noisy to probe" in study.explain(first.number)
+    assert first.params["x"] < study.trials[first.parent].params["x"]
+    assert not any("probe is done" in (child.reason or "") for child in children(study))
+    assert study.verify() > 0
 
 
 @pytest.mark.slow

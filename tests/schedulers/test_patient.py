@@ -46,7 +46,8 @@ def test_patient_follows_the_inner_objective_and_the_order_of_instances():
 
 
 def test_patient_forwards_every_hook():
-    own = {"on_report", "recipe"}
+    own = {"on_report", "recipe", "needs_trials", "scripted_capability"}
+    own |= {"fan_report_mode", "population_report_mode"}  # These read its capabilities.
     hooks = {name for name in dir(ft.Scheduler) if name[0] != "_"} - own
     assert {name for name in hooks if callable(getattr(ft.Scheduler, name))} <= set(
         vars(ft.Patient)

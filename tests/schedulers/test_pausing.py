@@ -64,7 +64,9 @@ def test_paused_trials_resume_in_any_process_after_a_restart(launch, scheduler):
     whole = new_study(horizon=27, scheduler=scheduler)
     summary = run(whole, power_law, trials=30)
     assert summary.states.keys() == {"paused", "complete"}
-    assert summary.steps == sum(len(trial.reports) for trial in whole.trials) < 30 * 27 / 1.5
+    rehearsed = 1
+    trained = sum(len(trial.reports) for trial in whole.trials)
+    assert summary.steps == trained + rehearsed < 30 * 27 / 1.5
 
     stored_study(horizon=27, scheduler=scheduler)
     source = f"""
@@ -81,7 +83,9 @@ def test_paused_trials_resume_in_any_process_after_a_restart(launch, scheduler):
     study = load()
     assert story(study) == story(whole)
     study.verify()
-    assert len(checkpoint_folders()) == summary.states["paused"] + 1
+    assert len(checkpoint_folders()) == summary.states["paused"] + min(
+        summary.states["complete"], 3
+    )
 
 
 def unsaved(trial):

@@ -269,7 +269,7 @@ def test_one_worker_and_one_seed_give_one_study(executor):
 
 @pytest.mark.slow
 def test_a_study_run_in_slices_equals_one_run_at_once():
-    settings = {"horizon": 12, "scheduler": ft.Pbt(3)}
+    settings = {"horizon": 12, "direction": "minimize", "scheduler": ft.Pbt(3)}
     whole = new_study(**settings)
     assert run(whole, climb, trials=10).forks > 0
     stored_study("sliced", **settings)

@@ -31,7 +31,7 @@ def outline(study):
 )
 def test_it_gives_what_a_real_run_would_have(scheduler):
     result = ft.simulate(recorded(), scheduler)
-    real = recorded(scheduler, sampler=ft.RandomSampler())
+    real = recorded(scheduler, sampler=ft.RandomSampler(), score="last")
     assert outline(result.study) == outline(real)
     assert result.steps == result.time == sum(max(trial.reports) for trial in real.trials) < 270
     assert result.recorded_steps == 270

@@ -66,6 +66,7 @@ def crowd(launch, database, size, work):
     )
 
 
+@pytest.mark.long
 def test_32_drivers_make_one_new_study_and_all_make_progress(launch, database):
     # Each waits for all the others within every trial, so none can be left out.
     objective = f"lambda t: (t.report(0, 1), gate.wait({PATIENCE}), os.getpid())[2]"

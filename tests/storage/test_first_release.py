@@ -10,7 +10,16 @@ import pytest
 
 import forktune as ft
 
-from first_release import CHECKPOINTS, READINGS, SCRIPT, contents, load_script, restore
+from first_release import (
+    CHECKPOINTS,
+    OF_OTHER_STEPS,
+    READINGS,
+    SCRIPT,
+    as_read_today,
+    contents,
+    load_script,
+    restore,
+)
 from support import command, run, snapshot, states, succeeded
 
 script = load_script()
@@ -23,7 +32,16 @@ SYNCHRONOUS = {"pb2", "fan"}
 LOST_STEPS = {"killed": {(1, 0, 3)}}
 
 
-@pytest.fixture(params=READINGS)
+# A study reads alike from either database, so the server gets one of each kind of record.
+each_study = pytest.mark.parametrize(
+    ("name", "database"),
+    [(name, "sqlite") for name in READINGS]
+    + [(name, "postgres") for name in ("fan", "killed", "snapshot")],
+    indirect=True,
+)
+
+
+@pytest.fixture
 def name(request):
     if request.param == "class-with-methods" and sys.version_info[:2] != (3, 11):
         pytest.skip("a pickled class holds the bytecode of its methods, here Python 3.11's")
@@ -64,12 +82,13 @@ def trained_steps():
     return [tuple(map(int, line.split())) for line in Path("trained.log").read_text().splitlines()]
 
 
-@pytest.mark.slow
-def test_it_reads_as_the_release_read_it(name, restored):
+@each_study
+def test_it_reads_and_verifies_as_in_the_release(name, restored):
     expected = READINGS[name]
+    own = [scheduler] if (scheduler := script.own_scheduler(name)) else []
     with ft.load(name, restored) as study:
         trials = [fields_of(trial, expected["trials"][0]) for trial in study.trials]
-        assert as_json(trials) == as_json(expected["trials"])
+        assert as_json(trials) == as_json([*map(as_read_today, expected["trials"])])
         assert [list(study.directions), study.unit, study.horizon] == expected["settings"]
         assert [trial.number for trial in study.pareto_front] == expected["pareto_front"]
         if expected["best"] is not None:
@@ -77,19 +96,19 @@ def test_it_reads_as_the_release_read_it(name, restored):
         schedules = [study.schedule(trial.number) for trial in study.trials]
         assert as_json(schedules) == as_json(expected["schedules"])
         for place, saved in expected["states"].items():
-            state = study.load_state(*map(int, place.split()))
+            number, replicate = map(int, place.split())
+            if expected["trials"][number]["checkpoints"][replicate].endswith(OF_OTHER_STEPS):
+                with pytest.raises(ft.NoResultError, match="It has one at step"):
+                    study.load_state(number, replicate)
+                continue
+            state = study.load_state(number, replicate)
             assert [type(state).__name__, vars(state)] == saved
-
-
-@pytest.mark.slow
-def test_it_verifies(name, restored):
-    own = [scheduler] if (scheduler := script.own_scheduler(name)) else []
-    with ft.load(name, restored) as study:
         checked = study.verify(*own)
-    assert checked.taken > 0 if name in REVISED else checked == READINGS[name]["verified"]
+    assert checked.taken > 0 if name in REVISED else checked == expected["verified"]
 
 
 @pytest.mark.slow
+@each_study
 @pytest.mark.filterwarnings("ignore:The scheduler asked for a ShrinkPerturb restart")
 def test_it_runs_on_from_its_checkpoints_and_repeats_no_training(name, restored):
     with reopen(name, restored) as study:
@@ -139,7 +158,7 @@ def test_running_one_study_leaves_the_others_as_they_were(restored):
         expected = READINGS[name]["trials"]
         with ft.load(name, restored) as study:
             trials = [fields_of(trial, expected[0]) for trial in study.trials]
-        assert as_json(trials) == as_json(expected)
+        assert as_json(trials) == as_json([*map(as_read_today, expected)])
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="it loads Python 3.11's bytecode")

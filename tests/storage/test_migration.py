@@ -77,8 +77,8 @@ def test_reading_and_reopening_leave_the_tables_in_format_1(old):
 def test_the_first_write_migrates_the_tables_and_rewrites_no_event(old):
     events = contents(old)["forktune_events"]
     ft.load("pbt", old).enqueue({"lr": 0.25}, again=True)
-    assert execute(old, "SELECT * FROM forktune_format") == [(2, "0.2.0")]
-    assert formats(old) == dict.fromkeys(READINGS, (1, "0.1.0")) | {"pbt": (2, "0.2.0")}
+    assert execute(old, "SELECT * FROM forktune_format") == [(3, "0.3.0")]
+    assert formats(old) == dict.fromkeys(READINGS, (1, "0.1.0")) | {"pbt": (3, "0.3.0")}
     assert set(events) < set(contents(old)["forktune_events"])
 
 
@@ -94,7 +94,7 @@ def test_a_migration_that_is_killed_at_any_statement_is_undone_or_whole(old, lau
     before = story(ft.load("pbt", old))
     kills_that_changed_nothing = json.loads(succeeded(launch(KILLED_AT_EVERY_STATEMENT, old)))
     assert kills_that_changed_nothing > 12
-    assert formats(old)["pbt"] == (2, "0.2.0")
+    assert formats(old)["pbt"] == (3, "0.3.0")
     *after, enqueued = story(ft.load("pbt", old))
     assert (after, enqueued[2]) == (before, {"lr": 0.25})
 
@@ -118,7 +118,7 @@ def test_first_writes_to_many_studies_at_once_all_succeed(old, launch):
     """
     names = ["pbt", "asked", "killed", "returns", "fan", "pb2"]
     succeeded(launch(source, old, *names))
-    assert {name for name, (version, _) in formats(old).items() if version == 2} == set(names)
+    assert {name for name, (version, _) in formats(old).items() if version == 3} == set(names)
 
 
 def test_a_running_first_release_can_read_no_event_of_migrated_tables(old):
@@ -148,6 +148,6 @@ def test_a_newer_study_names_the_version_that_it_needs_and_locks_no_other(databa
 
 def test_newer_tables_name_the_version_that_they_need(database):
     ft.Study("s", storage=database).close()
-    execute(database, "UPDATE forktune_format SET version = 3, needs = '0.9.0'")
+    execute(database, "UPDATE forktune_format SET version = 99, needs = '0.9.0'")
     with pytest.raises(ft.StorageError, match=r"Upgrade forktune to 0\.9\.0 or later"):
         ft.load("s", database)

@@ -24,7 +24,7 @@ from support import (
     wait_until,
 )
 
-PBT = {"horizon": 6, "scheduler": ft.Pbt(2, bottom_fraction=0.4)}
+PBT = {"horizon": 6, "direction": "minimize", "scheduler": ft.Pbt(2, bottom_fraction=0.4)}
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def test_every_commit_cut_off_is_stored_once(relayed, delivered):
     assert len(relay.cuts) < (1000 if delivered else 2000) - summary.steps
     assert (story(ft.load("s", url)), heard) == (story(whole), expected)
     reports = sql(url, """SELECT count(*) FROM forktune_events WHERE body LIKE '%"Reported"%'""")
-    assert reports == [(summary.steps,)]
+    assert reports == [(summary.steps - 1,)]  # The rehearsal's step is not a report.
 
 
 def test_opening_and_closing_200_studies_leaks_no_connection(postgres):

@@ -47,4 +47,77 @@ def test_another_script_loads_the_model_without_running_the_first(launch):
     succeeded(launch(SCRIPT.replace("GAIN", "1"), 8, "inline"))
     Path("script_0.py").unlink()
     other = "import forktune as ft; m = ft.load().load_state(); m.train(); print(m.w, m.mode.name)"
-    assert succeeded(launch(other)) == "50.0 TRAIN\n"
+    assert succeeded(launch(f"RATE = 2; {other}")) == "42.0 TRAIN\n"
+    assert "Define RATE here" in launch(other).communicate()[1]
+
+
+HELPER = """
+KEY, SCALE = "private-key-in-a-module", 3
+def scaler():
+    return lambda x: x * SCALE if KEY else None
+"""
+WITH_SECRETS = """
+    import os, sys
+    from dataclasses import dataclass
+    from math import sqrt
+    import forktune as ft
+    import helper
+
+    TOKEN = "private-token"
+    CONFIG = {"hub": {"password": "private-password"}}
+    PIN, ROWS, UNREAD = 4242424242, b"private " * 100_000, "private-a1b2c3d4e5f6"
+
+    def signed(key):
+        return lambda self: key
+
+    def headers():
+        return TOKEN, PIN
+
+    @dataclass
+    class Model:
+        w: float = 16.0
+        activation: str = "leaky_relu"
+        header = f"Bearer {os.environ['TOY_KEY']}"
+        rows = ROWS
+        sign = signed(TOKEN)
+
+        def fetch(self, password=CONFIG["hub"]["password"], *, token=TOKEN, key=UNREAD):
+            return headers(), CONFIG
+
+        def predict(self, times=2):
+            return times * sqrt(self.w)
+
+    def objective(trial):
+        class Local:
+            def token(self):
+                return TOKEN
+
+        first = lambda: (Model(), Local(), lambda: len(TOKEN), helper.scaler())
+        state = model, local, measure, scale = trial.load_state(init=first)
+        assert (local.token(), measure(), scale(1), model.sign()) == (TOKEN, 13, 3, TOKEN)
+        for step in trial.steps():
+            trial.report(1 / step, step, state=state)
+
+    study = ft.Study("s", horizon=2)
+    for budget in (1, 2):
+        study.run(objective, trials=1, budget=budget, executor=sys.argv[1], progress=False)
+    assert study.best.step == 2
+    study.save("winner")
+"""
+
+
+def test_a_saved_model_holds_no_global_and_still_resumes(launch, executor, monkeypatch):
+    monkeypatch.setenv("TOY_KEY", "private-key-in-the-environment")
+    Path("helper.py").write_text(HELPER)
+    succeeded(launch(WITH_SECRETS, executor))
+    files = list(Path().rglob("state.pkl"))
+    assert len(files) > 1
+    for file in files:
+        assert b"private" not in file.read_bytes()
+        assert (4242424242).to_bytes(5, "little") not in file.read_bytes()
+    other = """
+        import pickle
+        model = pickle.load(open("winner/checkpoint/state.pkl", "rb"))[0]
+        print(model.predict(), type(model)())
+    """
+    assert succeeded(launch(other)) == "8.0 Model(w=16.0, activation='leaky_relu')\n"

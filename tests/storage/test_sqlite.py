@@ -28,6 +28,33 @@ def finished_study():
         return story(study)
 
 
+def test_python_exits_though_it_froze_a_thread_in_the_middle_of_a_sync(launch):
+    source = """
+        import atexit, gc, threading, time
+
+        def hold(lock, held):
+            lock.acquire()
+            held.set()
+            time.sleep(600)
+
+        @atexit.register  # First, so that it runs after forktune's own.
+        def begin_a_sync():
+            (syncer,) = [each for each in gc.get_objects() if type(each).__name__ == "WalSyncer"]
+            held = threading.Event()
+            threading.Thread(target=hold, args=(syncer._lock, held), daemon=True).start()
+            held.wait()
+
+        import forktune as ft
+
+        ft.study_under_test = ft.Study("s")
+        ft.study_under_test.add_trial({"x": 1}, 1.0)
+    """
+    process = launch(source)
+    assert (process.wait(20), process.stderr.read()) == (0, "")
+    assert ft.load("s").best.value == 1.0
+
+
+@pytest.mark.long
 def test_32_processes_share_one_new_file(launch):
     source = """
         import sys
@@ -60,14 +87,14 @@ def test_32_processes_share_one_new_file(launch):
 
 
 @pytest.mark.slow
-def test_a_write_lock_held_for_10_seconds_only_delays():
+def test_a_write_lock_held_for_longer_than_a_lease_only_delays():
     study = ft.Study("s", horizon=2)
     holder = sqlite3.connect("forktune.db", isolation_level=None, check_same_thread=False)
     holder.execute("BEGIN IMMEDIATE")
     released = []
     assert ft.load("s").trials == []
-    threading.Timer(10, lambda: (released.append(True), holder.close())).start()
-    assert run(study, climb, trials=2, lease=2).states == {"complete": 2}
+    threading.Timer(2, lambda: (released.append(True), holder.close())).start()
+    assert run(study, climb, trials=2, lease=1).states == {"complete": 2}
     assert released
 
 

@@ -12,6 +12,7 @@ import pytest
 import forktune as ft
 from forktune.core import events
 
+from first_release import as_read_today
 from support import ROOT, children, command, run, states, story
 
 FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("format-*.sql"))
@@ -27,6 +28,11 @@ DECISIONS = {
     "learnt": 57,
     "computed": 24,
     "saved": 2,
+    "rehearsed": 25,
+    "idle": 6,
+    "one path": 1,
+    "troubled": 5,
+    "sized": 46,
 }
 first_format = pytest.mark.parametrize("expected", FIXTURES[:1], indirect=True, ids=["format-1"])
 
@@ -41,9 +47,9 @@ def expected(request):
 
 def test_each_study_opens_whole(expected):
     for name, trials in expected.items():
-        found = map(dataclasses.asdict, ft.load(name, "stored.db").trials)
-        read = [{field: trial[field] for field in trials[0]} for trial in found]
-        assert json.dumps(read) == json.dumps(trials)
+        found = ft.load(name, "stored.db").trials
+        read = [{key: trial[key] for key in trials[0]} for trial in map(dataclasses.asdict, found)]
+        assert json.dumps(read) == json.dumps([*map(as_read_today, trials)])
 
 
 def test_every_type_of_event_is_stored():

@@ -48,22 +48,29 @@ def test_no_built_in_is_left_out():
     assert {type(make()) for make in BUILT_IN.values()} == schedulers - {ft.Scheduler}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", BUILT_IN)
+def slow_unless(quick, cases):
+    return [pytest.param(case, marks=[] if case in quick else pytest.mark.slow) for case in cases]
+
+
+@pytest.mark.parametrize(
+    "name", slow_unless({"auto", "median", "asha", "promotion", "pbt"}, BUILT_IN)
+)
 def test_built_in_schedulers_conform(name):
     check_scheduler(BUILT_IN[name])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_built_in_schedulers_are_made_again_from_the_log(name):
     ft.Study("s", horizon=27, scheduler=BUILT_IN[name]())
     assert ft.load("s").ask(trials=1).number == 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    "sampler", [ft.RandomSampler, ft.SobolSampler, ft.TpeSampler, ft.GpSampler, AutoSampler]
+    "sampler",
+    slow_unless(
+        {ft.RandomSampler, ft.TpeSampler},
+        [ft.RandomSampler, ft.SobolSampler, ft.TpeSampler, ft.GpSampler, AutoSampler],
+    ),
 )
 def test_built_in_samplers_conform(sampler):
     check_sampler(sampler)

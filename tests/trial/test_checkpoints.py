@@ -24,29 +24,38 @@ def saved_steps(study, **limits):
         for state.step in trial.steps(10):
             trial.report(0, state.step, state=state)
 
-    run(study, objective, trials=1, **limits)
-    assert study.load_state() == steps[-1]
+    run(study, objective, **{"trials": 1} | limits)
     return steps
 
 
 def test_state_is_serialised_only_when_it_may_be_needed():
-    assert saved_steps(memory_study(horizon=10)) == [1, 10]
-    assert saved_steps(memory_study()) == [1, 10]
-    assert saved_steps(memory_study(horizon=10), budget=7) == [1, 7]
-    assert saved_steps(memory_study(horizon=10, scheduler=ft.Pbt(4))) == [1, 4, 8, 10]
+    def beaten(**settings):
+        study = memory_study(keep_best=1, **settings)
+        (trial := study.ask()).report(-1, study.horizon or 1)
+        study.tell(trial)
+        return study
+
+    first = memory_study(horizon=10)
+    assert saved_steps(first) == [*range(1, 11)]  # Any may be the winner's last.
+    assert first.load_state() == 10
+    assert saved_steps(beaten(horizon=10), trials=2) == [1, 10]
+    assert saved_steps(beaten(), trials=2) == [1]
+    assert saved_steps(beaten(horizon=10), trials=2, budget=17) == [1, 7]
+    assert saved_steps(beaten(horizon=10, scheduler=ft.Pbt(4)), trials=2) == [1, 4, 8, 10]
 
 
 def test_state_is_saved_once_a_minute(monkeypatch):
     now = [0.0]
     monkeypatch.setattr("time.monotonic", lambda: now[0])
-    study = memory_study()
-    trial = study.ask()
-    held = []
+    study = memory_study(keep_best=1)
+    (winner := study.ask()).report(-1, 1)
+    study.tell(winner)
+    trial, saved = study.ask(), []
     for step in range(1, 9):
         now[0] += 25
         trial.report(0, step, state=step)
-        held.append(study.load_state())
-    assert held == [1, 1, 1, 4, 4, 4, 7, 7]
+        saved += [step] * bool(study.trials[1].checkpoint)
+    assert saved == [1, 4, 7]
 
 
 def test_state_that_cannot_be_pickled_fails_at_the_first_report():
@@ -87,7 +96,7 @@ def test_a_checkpoint_folder_reaches_the_child(executor):
                 (folder / "w.txt").write_text(repr(w))
             trial.report(w, step)
 
-    study = random_study(horizon=6, scheduler=ft.Pbt(2))
+    study = random_study(direction="minimize", horizon=6, scheduler=ft.Pbt(2))
     run(study, objective, trials=10, executor=executor)
     same = memory_study(horizon=6, scheduler=ft.Pbt(2))
     assert run(same, climb, trials=10).forks > 0

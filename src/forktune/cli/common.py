@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 
 import click
 
-from forktune.cli.study_file import StudyFile
+from forktune.cli.study_file import STUDY_FILES, StudyFile
 from forktune.core.errors import StorageError
+from forktune.results.export import strict_json
 from forktune.storage import hide_passwords, study_names
 from forktune.study import Study, load
-from forktune.ui.export import strict_json
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,7 +27,7 @@ def from_source(command: F) -> F:
 
 def locate(source: str) -> tuple[str, str | None]:
     """Return the storage that SOURCE stands for, and its study's name if it is a study file."""
-    if source.lower().endswith(".toml") and "://" not in source:
+    if source.lower().endswith(STUDY_FILES) and "://" not in source:
         file = StudyFile.read(source)
         return file.storage, file.name
     return source, None

@@ -4,8 +4,8 @@ import click
 
 from forktune.cli.common import PATH, from_source, locate, open_source
 from forktune.core.wording import count, printable
-from forktune.operations.copying import copy_study
-from forktune.reader import driver_of
+from forktune.driver.copying import copy_study
+from forktune.study import driver_of
 
 
 @click.command()

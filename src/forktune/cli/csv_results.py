@@ -1,49 +1,42 @@
-"""Turning a CSV's rows into results: a plain table, Optuna's `trials_dataframe`, or an export."""
+"""Turning a CSV's rows into results."""
 
-import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from forktune.cli.csv_cells import Row, Table, is_missing, read_table, scalar
+from forktune.cli.csv_cells import Notation, Row, UnclearNumber, is_missing, read_table
+from forktune.cli.csv_columns import Columns, Wanted
 from forktune.core import checks
 from forktune.core.checks import Scalar
 from forktune.core.engine.by_hand import outcome_of
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.requests import Result
-from forktune.core.space import Numeric, Space
+from forktune.core.sizes import Size, checked_size
+from forktune.core.space import Bool, Numeric
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import count
 
-_VALUE = re.compile(r"value|values?_.+", re.IGNORECASE)
-_PARAMETER = re.compile(r"params?[._](.+)", re.IGNORECASE | re.DOTALL)
-# Optuna has a column for each named constraint, and one with a list for a sampler's own.
-_CONSTRAINT = re.compile(
-    r"constraints[._](.+)|system_attrs_constraints(?::(.+))?", re.IGNORECASE | re.DOTALL
-)
-_BOOKKEEPING = re.compile(
-    r"|unnamed: \d+|number|trial|state|parent|(start_|last_)?step|seconds|cost|discarded|duration"
-    r"|checkpoint|reason|datetime_.*|(user_|system_)?attrs[._].*|(metrics|constraints)[._].*",
-    re.IGNORECASE | re.DOTALL,
-)
+# None is for a run that never came to an end of its own, and so says nothing of its parameters.
 _STATES = {
-    **dict.fromkeys(["", "complete", "completed"], TrialState.COMPLETE),
+    **dict.fromkeys(["", "complete", "completed", "finished", "terminated"], TrialState.COMPLETE),
     **dict.fromkeys(["pruned", "paused"], TrialState.PRUNED),
-    **dict.fromkeys(["fail", "failed"], TrialState.FAILED),
-    **dict.fromkeys(["running", "waiting"]),
+    **dict.fromkeys(["fail", "failed", "crashed", "error"], TrialState.FAILED),
+    **dict.fromkeys(["running", "waiting", "pending", "scheduled", "interrupted"]),
+    **dict.fromkeys(["killed", "preempted", "preempting"]),
 }
+_LEFT_OUT = ("unfinished", "unscored", "discarded")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    values: Sequence[str] = ()
-    ignored: Sequence[str] = ()
+class Options(Wanted):
     choices: Sequence[str] = ()
-    decimal_comma: bool | None = None
-    spaces: Mapping[str, Space] = field(default_factory=dict)
+    delimiter: str | None = None
+    header_line: int = 1
+    decimal: str | None = None
+    thousands: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,189 +48,174 @@ class Imported:
 
 def read_results(path: Path, view: StudyView, options: Options) -> Imported:
     """Return every row's result, or raise with the line of the first that is bad."""
-    wanted = {name.lower() for name in options.values}
-
-    def is_value(name: str) -> bool:
-        return name.lower() in wanted if wanted else bool(_VALUE.fullmatch(name))
-
     try:
-        table = read_table(
-            path, lambda cells: sum(map(bool, cells)) > 1 and any(map(is_value, cells))
-        )
-        if table is None:
-            named = " or ".join(map(repr, options.values or ["value"]))
-            raise InvalidArgumentError(
-                f"No row is a header with parameters and a column {named}. Name the column of the "
-                "scores with --value."
-            )
-        if options.decimal_comma is not None:
-            table = table._replace(decimal_comma=options.decimal_comma)
-        values = [index for index, name in enumerate(table.header) if is_value(name)]
-        if options.values:
-            order = [name.lower() for name in options.values]
-            values.sort(key=lambda index: order.index(table.header[index].lower()))
-        return _Reader(table, view, options, values).read()
+        table = read_table(path, options.delimiter, options.header_line)
+        columns = Columns(table.header.cells, view, options)
+        notation = Notation(table.delimiter, options.decimal, options.thousands)
+        return _Reader(list(table.rows), columns, notation, view, options).read()
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{path}: {error} Nothing was imported.") from None
 
 
 class _Reader:
-    def __init__(self, table: Table, view: StudyView, options: Options, values: list[int]) -> None:
-        self._table, self._view, self._options, self._values = table, view, options, values
-        header = table.header
-        if twice := [name for name, times in Counter(header).items() if name and times > 1]:
-            raise InvalidArgumentError(f"The header has {twice[0]!r} twice. Rename one.")
-        if len(values) != len(view.directions):
-            raise InvalidArgumentError(
-                f"The study has {count(len(view.directions), 'objective')}, and the file "
-                f"{count(len(values), 'column')} of values. Name the right ones with --value."
-            )
-        for name in {*options.ignored} - {*header}:
-            raise InvalidArgumentError(checks.unknown("column", name, header))
-        self._params = self._parameter_columns()
-        self._columns = {name.lower(): index for index, name in enumerate(header)}
-        for index in self._params:
-            self._columns.pop(header[index].lower(), None)
+    def __init__(
+        self,
+        rows: list[Row],
+        columns: Columns,
+        notation: Notation,
+        view: StudyView,
+        options: Options,
+    ) -> None:
+        self._rows, self._columns, self._notation = rows, columns, notation
+        self._view, self._options, self._tool = view, options, columns.layout.tool
+        # A search by halving has a row for each round that a candidate was in.
+        rounds = (self._cell(row, "n_resources") for row in rows if self._tool == "scikit-learn")
+        self._most_resources = max(rounds, key=lambda cell: (len(cell), cell), default="")
 
     def read(self) -> Imported:
-        rows, kinds, results = self._table.rows, Counter[str](), []
-        if not rows:
+        kinds, results = Counter[str](), []
+        if not self._rows:
             raise InvalidArgumentError("It has a header, but no rows.")
-        for row in rows:
+        for row in self._rows:
             try:
                 result, kind = self._result(row)
             except InvalidArgumentError as error:
                 raise InvalidArgumentError(f"Line {row.line}: {str(error).rstrip('.')}.") from None
             kinds[kind] += 1
             results += [(row, result)] if result else []
-        for name in self._params.values():
-            self._settle_types(name, results)
+        for index, name in self._columns.params.items():
+            if name not in self._options.spaces:
+                self._settle_type(name, results, is_typed=self._columns.header[index] == name)
         return Imported([result for _, result in results], self._notes(kinds))
 
-    def _parameter_columns(self) -> dict[int, str]:
-        """Those with a prefix, if any has one. Otherwise all that mean nothing else."""
-        columns = {
-            index: name
-            for index, name in enumerate(self._table.header)
-            if index not in self._values and name not in self._options.ignored
-        }
-        prefixed = {
-            i: match[1] for i, name in columns.items() if (match := _PARAMETER.fullmatch(name))
-        }
-        spaces = self._options.spaces
-        found = prefixed or {
-            i: n for i, n in columns.items() if n in spaces or not _BOOKKEEPING.fullmatch(n)
-        }
-        if not found:
-            raise InvalidArgumentError("It has no column of parameters.")
-        # A spreadsheet's user may have written Lr for lr.
-        known = {name.lower(): name for name in spaces}
-        return {i: n if n in spaces else known.get(n.lower(), n) for i, n in found.items()}
-
     def _result(self, row: Row) -> tuple[Result | None, str]:
-        size = len(self._table.header)
-        if any(row.cells[size:]) or len(row.cells) <= max(self._values):
+        columns, size = self._columns, len(self._columns.header)
+        if any(row.cells[size:]) or len(row.cells) <= max(columns.values):
             raise InvalidArgumentError(f"it has {len(row.cells)} cells, and the header {size}")
-        word = self._cell(row, "state").lower().removeprefix("trialstate.")
-        if word not in _STATES:
-            raise InvalidArgumentError(checks.unknown("state", word, [*filter(None, _STATES)]))
-        if self._cell(row, "discarded").lower() == "true":
+        if self._notation.scalar(self._cell(row, "discarded")) is True:
             return None, "discarded"
-        if (state := _STATES[word]) is None:
+        if (state := self._state(row)) is None:
             return None, "unfinished"
-        cells = row.cells + [""] * size
-        params = {
-            n: self._param(n, cells[i])
-            for i, n in self._params.items()
-            if not self._lacks(n, cells[i])
-        }
+        cells = row.cells + [""] * (size - len(row.cells))
+        has_values = not any(is_missing(cells[index]) for index in columns.values)
+        if state is TrialState.COMPLETE and self._tool and not has_values:
+            return None, "unscored"  # Such as a parent run, or a fit that failed.
         values = None
-        if state is TrialState.COMPLETE or not any(is_missing(cells[i]) for i in self._values):
-            values = tuple(self._number(self._table.header[i], cells[i]) for i in self._values)
+        if has_values or state is TrialState.COMPLETE:
+            values = tuple(self._number(columns.header[i], cells[i]) for i in columns.values)
+        params = self._params(row, cells)
         if not params and state is TrialState.COMPLETE:
+            if self._tool:
+                return None, "unscored"
             raise InvalidArgumentError("it has a value, but no parameters")
-        reports = {}
-        if values and not is_missing(
-            step := self._cell(row, "step") or self._cell(row, "last_step")
+        reports, steps = {}, (self._cell(row, name) for name in columns.layout.steps)
+        if (
+            values
+            and self._view.settings.ordered
+            and not is_missing(step := max(steps, key=bool, default=""))
         ):
             reports = {checks.whole("step", self._number("step", step), minimum=0): values}
-        reports = reports if self._view.settings.ordered else {}
-        result = Result(params, values, reports, state, self._constraints(cells))
+        # Ray Tune's table does not tell a trial that was stopped from one that ended.
+        if self._tool == "Ray Tune" and reports and max(reports) < (self._view.horizon or 0):
+            state = TrialState.PRUNED
+        result = Result(params, values, reports, state, self._constraints(cells), self._size(cells))
         outcome_of(self._view, result)
         return result, "fork" if self._cell(row, "parent") else "plain"
 
+    def _state(self, row: Row) -> TrialState | None:
+        if self._most_resources and self._cell(row, "n_resources") != self._most_resources:
+            return None
+        word = self._cell(row, "state") or self._cell(row, "status")
+        if (word := word.lower().removeprefix("trialstate.")) not in _STATES:
+            fault = checks.unknown("state", word[:60], [*filter(None, _STATES)])
+            raise InvalidArgumentError(f"{fault} If that column is no state, --ignore it")
+        return _STATES[word]
+
+    def _params(self, row: Row, cells: list[str]) -> dict[str, Scalar]:
+        found: dict[str, Scalar] = {}
+        for index, name in self._columns.params.items():
+            space, cell = self._options.spaces.get(name), cells[index]
+            if space and not isinstance(space, Numeric) and cell in space.options:
+                found[name] = cell
+            elif not is_missing(cell):
+                found[name] = self._param(name, cell)
+            # pandas leaves a cell empty for None, as for a parameter that a candidate lacks.
+            elif self._tool == "scikit-learn" and f"{name!r}: None" in self._cell(row, "params"):
+                found[name] = None
+        return found
+
+    def _param(self, name: str, cell: str) -> Scalar:
+        space = self._options.spaces.get(name)
+        try:
+            value = self._notation.scalar(cell)
+        except UnclearNumber as error:
+            if name not in self._options.choices:
+                raise InvalidArgumentError(
+                    f"{error}. If {name} is text, pass --choices {name}"
+                ) from None
+            value = cell
+        if isinstance(space, Numeric):
+            value = self._number(name, cell)
+        if space:
+            with suppress(InvalidArgumentError):  # A result from outside today's range still ranks.
+                return space.admit(value)
+        if isinstance(space, Bool):
+            if value not in (0, 1):
+                raise checks.refuse(name, "true or false", cell)
+            return bool(value)
+        return value
+
     def _constraints(self, cells: list[str]) -> dict[str, float]:
         found: dict[str, object] = {}
-        for index, column in enumerate(self._table.header):
-            match, cell = _CONSTRAINT.fullmatch(column), cells[index]
-            is_left_out = column in self._options.ignored or index in (*self._params, *self._values)
-            if not match or is_left_out or is_missing(cell):
+        for index, name in self._columns.constraints.items():
+            if is_missing(cell := cells[index]):
                 continue
-            if name := match[1] or match[2]:
-                found[name] = self._number(column, cell)
+            if name:
+                found[name] = self._number(self._columns.header[index], cell)
             else:
                 items = filter(None, map(str.strip, cell.strip("[]()").split(",")))
-                found |= {str(place): scalar(item, False) for place, item in enumerate(items)}
+                found |= {str(place): Notation().scalar(item) for place, item in enumerate(items)}
         return checks.constraints(found)
 
+    def _size(self, cells: list[str]) -> Size | None:
+        size = {key: self._number(key, cells[index]) for key, index in self._columns.sizes.items()}
+        whole = {key: int(value) if value.is_integer() else value for key, value in size.items()}
+        return checked_size("size", whole) if size else None
+
     def _cell(self, row: Row, column: str) -> str:
-        index = self._columns.get(column, len(row.cells))
+        index = self._columns.others.get(column, len(row.cells))
         return row.cells[index] if index < len(row.cells) else ""
 
     def _number(self, column: str, cell: str) -> float:
-        value = scalar(cell, self._table.decimal_comma)
+        value = self._notation.scalar(cell)
         if isinstance(value, bool) or not isinstance(value, int | float):
             raise checks.refuse(column, "a number", cell)
         return float(value)
 
-    def _lacks(self, name: str, cell: str) -> bool:
-        space = self._options.spaces.get(name)
-        return is_missing(cell) and (
-            not space or isinstance(space, Numeric) or cell not in space.options
-        )
-
-    def _param(self, name: str, cell: str) -> Scalar:
-        space = self._options.spaces.get(name)
-        if isinstance(space, Numeric):
-            value: Scalar = self._number(name, cell)
-        elif space and cell in space.options:
-            return cell
-        else:
-            value = scalar(cell, self._table.decimal_comma)
-        if space:
-            with suppress(InvalidArgumentError):  # A result from outside today's range still ranks.
-                return space.admit(None if cell == "None" else value)
-        return value
-
-    def _settle_types(self, name: str, results: list[tuple[Row, Result]]) -> None:
-        """Give a column of numbers one type, and refuse a stray word in it, which may be a typo."""
-        if name in self._options.spaces:
-            return
+    def _settle_type(self, name: str, results: list[tuple[Row, Result]], *, is_typed: bool) -> None:
+        """Give a column's numbers one type. If a person typed it, a word among them is refused."""
         found = [(row, result.params[name]) for row, result in results if name in result.params]
         numbers = [value for _, value in found if type(value) in (int, float)]
-        words = Counter(value for _, value in found if isinstance(value, str))
-        stray = next((pair for pair in found if words[pair[1]] == 1), None)  # type: ignore[index]
-        if stray and 2 * len(numbers) > len(found) and name not in self._options.choices:
+        word = next((pair for pair in found if isinstance(pair[1], str)), None)
+        if word and numbers and is_typed and not self._tool and name not in self._options.choices:
             raise InvalidArgumentError(
-                f"Line {stray[0].line}: {name} is {stray[1]!r}, but elsewhere a number. Correct "
-                f"it, or pass --choices {name}."
+                f"Line {word[0].line}: {name} is {str(word[1])[:60]!r}, but elsewhere a number. "
+                f"Correct it, or pass --choices {name}."
             )
         # pandas writes 3.0 in a column of integers with gaps, and a spreadsheet 1 for 1.0.
-        kind = int if all(float(value).is_integer() for value in numbers) else float  # type: ignore[arg-type]
+        is_whole = all(abs(value) < 2**53 and value % 1 == 0 for value in numbers)  # type: ignore[arg-type,operator]
+        has_fractions = any(type(value) is float for value in numbers)
         for _, result in results:
-            if type(value := result.params.get(name)) in (int, float):
-                result.params[name] = kind(value)  # type: ignore[arg-type]
+            if has_fractions and type(value := result.params.get(name)) in (int, float):
+                result.params[name] = (int if is_whole else float)(value)  # type: ignore[arg-type]
 
     def _notes(self, kinds: Counter[str]) -> list[str]:
-        notes = [f"Parameters: {', '.join(self._params.values())}."]
-        spaces = self._options.spaces
-        if spaces and (unknown := [name for name in self._params.values() if name not in spaces]):
+        names, spaces = self._columns.params.values(), self._options.spaces
+        notes = [f"It was read as {self._tool}'s."] if self._tool else []
+        notes.append(f"Parameters: {', '.join(names)}.")
+        if spaces and (unknown := [name for name in names if name not in spaces]):
             notes.append(f"The study has no parameter {' or '.join(map(repr, unknown))} so far.")
-        notes += [
-            f"Left out {count(kinds[k], f'{k} trial')}."
-            for k in ("unfinished", "discarded")
-            if kinds[k]
-        ]
+        notes += [f"Left out {count(kinds[k], f'{k} trial')}." for k in _LEFT_OUT if kinds[k]]
         if kinds["fork"]:
             notes.append(f"{count(kinds['fork'], 'row')} of forks show only their last parameters.")
         return notes

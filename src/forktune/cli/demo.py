@@ -1,4 +1,4 @@
-"""`forktune demo`: a search that forks beside random search, on the same budget."""
+"""`forktune demo`: a search that forks beside those that do not, on the same budget."""
 
 from typing import Any, NamedTuple
 
@@ -7,68 +7,92 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from forktune.cli.demo_model import DigitsObjective, Split
-from forktune.runs.summary import RunSummary
+from forktune.cli.tables import schedule_lines
+from forktune.results.text import aligned
+from forktune.running.summary import RunSummary
 from forktune.samplers import RandomSampler
-from forktune.schedulers import Auto, Pbt, Scheduler
+from forktune.schedulers import Auto, Pbt
 from forktune.study import Study
-from forktune.ui.tables import aligned, schedule_lines
 
 DATABASE = "forktune-demo.db"
-FULL_RUNS = 20
-EPOCHS = 60
+FULL_RUNS = 12
+EPOCHS = 40
 INTERVAL = 5
 WORKERS = 2
+COPIES = 3
 
 
 class Search(NamedTuple):
     label: str
     study: str
-    scheduler: Scheduler
+    settings: dict[str, Any]
     limits: dict[str, Any]
     story: str
+
+    def open(self, storage: str = ":memory:", seed: int = 0) -> Study:
+        return Study(
+            self.study, storage=storage, unit="epoch", horizon=EPOCHS, seed=seed, **self.settings
+        )
 
 
 AUTO = Search(
     "Auto(fork=True)",
-    "digits-auto",
-    Auto(fork=True),
+    "shifted-digits-auto",
+    {"scheduler": Auto(fork=True)},
     {"budget": FULL_RUNS * EPOCHS},
-    f"Small networks learn to read digits, on the budget of {FULL_RUNS} runs of {EPOCHS} epochs. "
-    "Weak ones stop\nearly, and the leaders are forked to try other values.",
+    f"Small networks learn to read off-centre digits, on the budget of {FULL_RUNS} runs of\n"
+    f"{EPOCHS} epochs. Weak ones stop early, and the leaders are forked to try other values.",
 )
 PBT = Search(
     "PBT",
-    "digits",
-    Pbt(INTERVAL, sync=True),
+    "shifted-digits-pbt",
+    {"scheduler": Pbt(INTERVAL, sync=True)},
     {"trials": FULL_RUNS, "workers": WORKERS},
-    f"{FULL_RUNS} small networks learn to read digits for {EPOCHS} epochs. Every {INTERVAL} "
-    "epochs, the worst are\nreplaced by mutated copies of the best.",
+    f"{FULL_RUNS} small networks learn to read off-centre digits for {EPOCHS} epochs. Every "
+    f"{INTERVAL} epochs, the\nworst are replaced by mutated copies of the best.",
+)
+NO_FORKS = Search(
+    "Auto, no forks",
+    "no forks",
+    {"scheduler": Auto()},
+    AUTO.limits,
+    "For comparison, the same search without forks.",
+)
+RANDOM = Search(
+    "random search",
+    "random search",
+    {"sampler": RandomSampler(), "score": "best"},
+    PBT.limits,
+    f"For comparison, {FULL_RUNS} random networks, trained in full.",
 )
 
 
 def run_demo(search: Search) -> None:
-    train, validation, held_out = digit_splits()
-    objective = DigitsObjective(train, validation)
-    click.echo(f"{search.story} Stop it at any time: run again, it continues.\n", err=True)
-    settings: dict[str, Any] = {"unit": "epoch", "horizon": EPOCHS}
-    with Study(search.study, storage=DATABASE, scheduler=search.scheduler, **settings) as study:
-        forked = study.run(objective, **search.limits)
-
-        click.echo(f"\nFor comparison, {FULL_RUNS} random networks, trained in full.\n", err=True)
-        baseline = Study("random search", storage=":memory:", sampler=RandomSampler(), **settings)
-        fixed = baseline.run(objective, trials=FULL_RUNS, workers=WORKERS)
-
+    objective, held_out = task()
+    click.echo(f"{search.story}\nStop it at any time: run again, it continues.\n", err=True)
+    rows = [["", "epochs trained", "validation loss", "held-out loss", "held-out accuracy"]]
+    with search.open(DATABASE) as study:
+        rows.append(
+            [search.label, *_scores(study, study.run(objective, **search.limits), held_out)]
+        )
         line = " -> ".join(str(trial.number) for trial in study.lineage())
-        click.echo(f"\nThe winner's lineage is trial {line}, and its schedule:\n")
-        click.echo("\n".join(schedule_lines(study.schedule(), "epoch")) + "\n")
-        rows = [
-            ["", "epochs trained", "validation loss", "held-out loss", "held-out accuracy"],
-            [search.label, *_scores(study, forked, held_out)],
-            ["random search", *_scores(baseline, fixed, held_out)],
-        ]
-    click.echo("\n".join(aligned(rows)))
+        schedule = schedule_lines(study.schedule(), "epoch")
+    for other in (NO_FORKS, RANDOM) if search is AUTO else (RANDOM,):
+        click.echo(f"\n{other.story}\n", err=True)
+        with other.open() as study:
+            summary = study.run(objective, **other.limits)
+            rows.append([other.label, *_scores(study, summary, held_out)])
+    click.echo(f"\nThe winner's lineage under {search.label} is trial {line}, and its schedule:\n")
+    click.echo("\n".join([*schedule, "", *aligned(rows)]))
     command = f"forktune show {DATABASE} --study {search.study}"
     click.echo(f"\nThat is one seed. To see every trial: {command}")
+
+
+def task() -> tuple[DigitsObjective, Split]:
+    """Return the objective, whose learning rate is constant, and the held-out images."""
+    train, *others = digit_splits()
+    validation, held_out = (each.shifted(np.random.default_rng(0), COPIES) for each in others)
+    return DigitsObjective(train, validation, shifts=True), held_out
 
 
 def digit_splits() -> list[Split]:
@@ -81,6 +105,4 @@ def digit_splits() -> list[Split]:
 
 def _scores(study: Study, summary: RunSummary, held_out: Split) -> list[str]:
     loss, accuracy = study.load_state().evaluate(held_out)
-    size = len(held_out.labels)
-    right = f"{accuracy:.1%} ({round(accuracy * size)} of {size})"
-    return [f"{summary.steps:,}", f"{study.best.value:.4f}", f"{loss:.4f}", right]
+    return [f"{summary.steps:,}", f"{study.best.value:.4f}", f"{loss:.4f}", f"{accuracy:.1%}"]

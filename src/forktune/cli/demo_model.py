@@ -24,6 +24,15 @@ class Split(NamedTuple):
     images: Array
     labels: Array
 
+    def shifted(self, rng: np.random.Generator, copies: int = 1) -> "Split":
+        """Return copies of the images, each moved by up to one of its eight pixels either way."""
+        squares = np.tile(self.images, (copies, 1)).reshape(-1, 8, 8)
+        padded = np.pad(squares, ((0, 0), (1, 1), (1, 1)))
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (8, 8), axis=(1, 2))
+        down, right = rng.integers(3, size=(2, len(squares)))
+        images = windows[np.arange(len(squares)), down, right].reshape(len(squares), -1)
+        return Split(images, np.tile(self.labels, copies))
+
 
 class Network:
     """Weights, momentum and random generator: all that a fork or a resumed trial carries on from.
@@ -82,6 +91,8 @@ class Network:
 class DigitsObjective:
     train: Split
     validation: Split
+    # Whether the images are moved afresh for each epoch.
+    shifts: bool = False
 
     def __call__(self, trial: Trial) -> None:
         lr = trial.suggest_float("lr", 1e-4, 0.3, log=True)
@@ -89,8 +100,9 @@ class DigitsObjective:
         noise = trial.suggest_float("noise", 0.01, 0.5, log=True)
         network = trial.load_state(init=lambda: Network(trial.seed))
         for epoch in trial.steps():
+            images = self.train.shifted(network.rng) if self.shifts else self.train
             # A rate that is too high overflows. That is a result, and the scheduler acts on it.
             with np.errstate(all="ignore"):
-                network.train_epoch(self.train, lr, weight_decay, noise)
+                network.train_epoch(images, lr, weight_decay, noise)
                 loss, accuracy = network.evaluate(self.validation)
             trial.report(loss, epoch, state=network, metrics={"accuracy": accuracy})

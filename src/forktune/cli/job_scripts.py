@@ -9,16 +9,16 @@ import click
 from forktune.cli.common import print_json, study_file_argument
 from forktune.cli.study_file import StudyFile
 from forktune.core import checks
+from forktune.core.capabilities import ScriptedSchedulerCapability
 from forktune.core.errors import InvalidArgumentError, NotReady
-from forktune.core.scheduler import ScriptedSchedulerCapability
+from forktune.core.scheduler import capabilities_of
 from forktune.core.settings import Limits
-from forktune.operations import ask_tell
-from forktune.operations.limits import limits_for_asking
-from forktune.operations.named_attempts import NamedAttempt, find_attempt
 from forktune.programs.objective import describe_start
-from forktune.reader import driver_of
+from forktune.programs.space import parameters_for
+from forktune.running.limits import limits_for_asking
 from forktune.storage import MEMORY
-from forktune.study import Study, load
+from forktune.study import Study, ask_tell, driver_of, load
+from forktune.study.named_attempts import NamedAttempt, find_attempt
 from forktune.trial import attempt_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -68,7 +68,7 @@ def ask(file: str, lease: float | None, token: str | None) -> None:
             print_json({"trial": None, "status": "done"})
             return
         try:
-            params = attempt_of(trial).suggest_all(study_file.space)
+            params = parameters_for(attempt_of(trial), study_file.space)
         except InvalidArgumentError as error:
             study.tell(trial, error=str(error))
             raise
@@ -145,7 +145,10 @@ def _limits(study: Study, study_file: StudyFile) -> Limits:
     driver = driver_of(study)
     recipe = driver.settings.scheduler
     scheduler = driver.plugins.scheduler_if_known(recipe)
-    if not scheduler or scheduler.scripted_capability() is ScriptedSchedulerCapability.UNSUPPORTED:
+    if (
+        not scheduler
+        or capabilities_of(scheduler).scripted is ScriptedSchedulerCapability.UNSUPPORTED
+    ):
         raise InvalidArgumentError(
             f"This study's scheduler, {recipe.name}, cannot be made again from the log, so scripts "
             "cannot drive it. Use ask and tell in Python, or name a built-in one in [scheduler]."

@@ -8,7 +8,17 @@ import click
 from click.shell_completion import get_completion_class
 
 from forktune import __version__
-from forktune.cli import job_scripts, pages, reading, running, simulating, steering
+from forktune.cli import (
+    importing,
+    job_scripts,
+    pages,
+    reading,
+    recipe,
+    running,
+    simulating,
+    sizes,
+    steering,
+)
 from forktune.core.errors import ForktuneError, StaleAttemptError
 from forktune.core.wording import printable
 
@@ -52,6 +62,9 @@ def completion(shell: str) -> None:
         *reading.COMMANDS,
         *pages.COMMANDS,
         *steering.COMMANDS,
+        importing.import_results,
+        *sizes.COMMANDS,
+        *recipe.COMMANDS,
         simulating.simulate,
         completion,
     ],

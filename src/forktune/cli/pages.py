@@ -1,15 +1,20 @@
 """The commands that show a study as a page, or write it to a file. None imports a user's code."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import click
 
+from forktune.cli import actions
 from forktune.cli.common import PATH, F, locate, open_source
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.wording import count, printable
-from forktune.reader import driver_of
-from forktune.ui import export as exporting
+from forktune.results.export import strict_json, write_csv
+from forktune.results.masking import Mask
+from forktune.results.table import file_columns, report_columns
+from forktune.storage import MEMORY
+from forktune.study import driver_of
 
 
 def _from_studies(command: F) -> F:
@@ -38,23 +43,26 @@ def export(source: str, names: tuple[str, ...], out: str, reports: bool) -> None
         studies = [
             stack.enter_context(open_source(source, n)) for n in dict.fromkeys(names or [None])
         ]
-        study = studies[0]
-        database = driver_of(study).log.path
+        driver = driver_of(studies[0])
+        database = driver.log.path
         if database and target.exists() and target.samefile(database):
             raise InvalidArgumentError(f"{out} is the study's database. Name another file.")
         if kind == ".html":
             from forktune.report.page import write_report
 
-            write_report(list(map(driver_of, studies)), target)
+            write_report(list(map(driver_of, studies)), target, _study_file(source))
             click.echo(printable(f"Wrote the report to {out}."), err=True)
             return
-        trials, objectives = study.trials, len(study.directions)
-    if kind == ".json":
-        target.write_text(exporting.strict_json(trials) + "\n")
-    else:
-        rows = exporting.report_rows if reports else exporting.trial_rows
-        exporting.write_csv(target, rows(trials, objectives))
-    click.echo(printable(f"Wrote {count(len(trials), 'trial')} to {out}."), err=True)
+        with driver.reading() as view:
+            if kind == ".json":
+                mask, locate = Mask.of(view), driver.store.locate
+                trials = [mask.frozen(view, trial.number, locate) for trial in view.trials]
+                target.write_text(strict_json(trials) + "\n")
+            elif reports:
+                write_csv(target, report_columns(view))
+            else:
+                write_csv(target, file_columns(view, driver.store.locate))
+            click.echo(printable(f"Wrote {count(len(view.trials), 'trial')} to {out}."), err=True)
 
 
 @click.command()
@@ -72,19 +80,40 @@ def export(source: str, names: tuple[str, ...], out: str, reports: bool) -> None
     multiple=True,
     help="Another name that browsers reach it by, such as a proxy's. May be repeated.",
 )
+@click.option("--read-only", is_flag=True, help="Have no buttons that change a study.")
 def dashboard(
-    source: str, names: tuple[str, ...], host: str, port: int | None, allowed: tuple[str, ...]
+    source: str,
+    names: tuple[str, ...],
+    host: str,
+    port: int | None,
+    allowed: tuple[str, ...],
+    read_only: bool,
 ) -> None:
-    """Serve the report, and keep it up to date as the study runs.
+    """Watch a study as it runs, and steer it, in a browser.
 
-    The page lists the database's studies. With --study given several times, it compares those.
+    The page lists the database's studies, and waits for one that does not exist yet. With --study
+    given several times, it compares those.
     """
-    from forktune.dashboard.server import serve
-    from forktune.dashboard.shelf import Shelf
+    from forktune.report.dashboard.server import serve
+    from forktune.report.dashboard.shelf import Shelf
 
     storage, own = locate(source)
-    shelf = Shelf(storage, source, names or ([own] if own else []))
-    serve(shelf, host, port, allowed, announce=click.echo)
+    if storage == MEMORY:
+        raise InvalidArgumentError("No other process can see a study in memory. Name a database.")
+    first = names or ([own] if own else [])
+    shelf = Shelf(storage, first, _study_file(source), steerable=not read_only)
+
+    def announce(address: str) -> None:
+        click.echo(address)
+        if shelf.awaited:
+            click.echo(printable(f"{shelf.awaited} The page waits for it."), err=True)
+
+    steer = None if read_only else partial(actions.steer, storage)
+    serve(shelf, steer, host, port, allowed, announce)
+
+
+def _study_file(source: str) -> str | None:
+    return source if locate(source)[1] else None
 
 
 COMMANDS = [export, dashboard]

@@ -54,7 +54,7 @@ def build(where: str, table: object, kinds: Kinds) -> Any:
     given: dict[str, Any] = {"type": table} if isinstance(table, str) else lower_keys(where, table)
     if "type" not in given and len(kinds) > 1:
         raise InvalidArgumentError(f"{where} needs a type: one of {', '.join(kinds)}.")
-    kind = _kind(where, given.pop("type", next(iter(kinds))), kinds)
+    kind = kind_of(where, given.pop("type", next(iter(kinds))), kinds)
     parameters = inspect.signature(kind).parameters
     reject_unknown(where, given, list(parameters))
     for name, parameter in parameters.items():
@@ -93,7 +93,7 @@ def reject_unknown(
             raise InvalidArgumentError(checks.unknown(f"key in {where}", key, known) + hint)
 
 
-def _kind(where: str, name: object, kinds: Kinds) -> Callable[..., Any]:
+def kind_of(where: str, name: object, kinds: Kinds) -> Callable[..., Any]:
     """Look a type up by its short or Python name, in any case and with any separators."""
     wanted = _letters(checks.text(f"{where}.type", name))
     for short, kind in kinds.items():

@@ -1,11 +1,10 @@
 """The commands that read a stored study. None imports a user's code."""
 
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import click
 
+from forktune.cli import tables
 from forktune.cli.common import (
     PATH,
     from_source,
@@ -15,18 +14,21 @@ from forktune.cli.common import (
     print_json,
     print_lines,
 )
-from forktune.core import checks, standings
+from forktune.core import checks, lookup, wording
 from forktune.core.errors import InvalidArgumentError
-from forktune.core.wording import count, printable, show_values
-from forktune.operations import comparison
-from forktune.reader import driver_of
+from forktune.core.wording import count, printable
+from forktune.driver.expired_leases import interrupted_trials
+from forktune.results import filters
+from forktune.results.baseline import gain_over_baseline
+from forktune.results.chronicle import Chronicle
+from forktune.results.comparison import Progress, side_by_side
+from forktune.results.masking import Mask
+from forktune.results.parameter_formats import FORMATS
+from forktune.results.table import screen_columns
+from forktune.results.text import aligned, counts_text, plural
+from forktune.running.display.status import best_text
 from forktune.storage import hide_passwords, study_names
-from forktune.study import load
-from forktune.ui import selection, tables
-from forktune.ui.closing import gain_over_baseline
-from forktune.ui.parameter_formats import FORMATS
-from forktune.ui.status import best_text
-from forktune.ui.text import counts_text, plural
+from forktune.study import driver_of, load
 
 _trial_argument = click.argument("trial", type=click.IntRange(min=0), required=False)
 _LAST_OF_A_SCHEDULE = (
@@ -43,29 +45,38 @@ _LAST_OF_A_SCHEDULE = (
     "--state",
     "states",
     multiple=True,
-    type=click.Choice(selection.STATES, case_sensitive=False),
+    type=click.Choice([*filters.STATES, "infeasible"], case_sensitive=False),
     help="Only trials in this state. May be repeated.",
 )
 @click.option(
     "--top", type=click.IntRange(min=1), metavar="N", help="The first N; by default the best."
 )
 @json_option
-def show(source: str, name: str | None, as_json: bool, **options: Any) -> None:
+def show(
+    source: str,
+    name: str | None,
+    sort: str | None,
+    where: tuple[str, ...],
+    states: tuple[str, ...],
+    top: int | None,
+    as_json: bool,
+) -> None:
     """List the trials.
 
     A column is number, state, value, step, parent, seconds or cost, or the name of a parameter,
     metric, attribute or constraint.
     """
     with open_source(source, name) as study, driver_of(study).reading() as view:
-        ranked = options["sort"] or options["top"]
-        trials = study.trials  # Which may bring the view up to date, so it comes first.
-        best_first = [trial.number for trial in standings.ordered(view)] if ranked else []
-        shown = selection.select(trials, best_first, len(view.directions), view.unit, **options)
+        driver = driver_of(study)
+        columns = screen_columns(view, driver.use_log(lambda: interrupted_trials(view, driver.log)))
+        order = sort or ("value" if top else "trial.number")
+        numbers = filters.select(view, columns, where, states, order)[:top]
+        mask = Mask.of(view)
         if as_json:
-            print_json(shown)
-            return
-        scheduler = driver_of(study).plugins.scheduler_if_known(view.settings.scheduler)
-        print_lines(tables.study_lines(view, scheduler, shown))
+            print_json([mask.frozen(view, number, driver.store.locate) for number in numbers])
+        else:
+            scheduler = driver.plugins.scheduler_if_known(view.settings.scheduler)
+            print_lines(tables.study_lines(mask.view(view), scheduler, columns, numbers))
 
 
 @click.command()
@@ -149,25 +160,20 @@ def compare(sources: tuple[str, ...], names: tuple[str, ...], as_json: bool) -> 
     chosen = [pair for pair in dict.fromkeys(held) if not names or pair[0] in names]
     if len(chosen) < 2:
         raise InvalidArgumentError("It takes two studies to compare. Name another source.")
-    with ExitStack() as stack:
-        studies = [stack.enter_context(load(*pair)) for pair in chosen]
-        rows, unit = comparison.compare(list(map(driver_of, studies))), studies[0].unit
-    if len({row.study for row in rows}) < len(rows):
-        rows = [
-            row._replace(study=f"{row.study} ({Path(hide_passwords(storage)).name})")
-            for row, (_, storage) in zip(rows, chosen, strict=True)
-        ]
-    if as_json:
-        print_json([row._asdict() for row in rows])
-        return
-    marks = [f"best after {mark:,}" for mark in rows[0].best_after]
-    lines = [["study", "scheduler", "trials", printable(plural(unit)), *marks, "best now"]]
-    for row in rows:
-        values = (
-            "" if v is None else show_values([v]) for v in (*row.best_after.values(), row.best)
-        )
-        lines.append([*map(printable, row[:2]), f"{row.trials:,}", f"{row.steps:,}", *values])
-    print_lines(tables.aligned(lines))
+    found = []
+    for pair in chosen:
+        with load(*pair) as study, driver_of(study).reading() as view:
+            chronicle = Chronicle(view.settings).caught_up(view, driver_of(study).events)
+            found.append(Progress.of(view, chronicle))
+    rows = side_by_side(found)
+    header = ["study", "scheduler", "trials", printable(plural(found[0].settings.unit))]
+    lines = [[*header, *(f"best after {mark:,}" for mark in rows[0]["best_after"]), "best now"]]
+    for row, (_, storage) in zip(rows, chosen, strict=True):
+        if len(dict(chosen)) < len(chosen):
+            row["study"] += f" ({Path(hide_passwords(storage)).name})"
+        cells = (*list(row.values())[:4], *row["best_after"].values(), row["best"])
+        lines.append(["" if cell is None else printable(wording.show(cell)) for cell in cells])
+    print_json(rows) if as_json else print_lines(aligned(lines))
 
 
 @click.command()
@@ -191,13 +197,13 @@ def lineage(source: str, name: str | None, trial: int | None, as_json: bool) -> 
 
     Its own line is starred. The JSON is that line, from the root down.
     """
-    with open_source(source, name) as study:
-        line = study.lineage(trial)
+    with open_source(source, name) as study, driver_of(study).reading() as view:
+        mask, locate = Mask.of(view), driver_of(study).store.locate
+        line = [each.number for each in lookup.lineage(view, lookup.trial_or_best(view, trial))]
         if as_json:
-            print_json(line)
-            return
-        with driver_of(study).reading() as view:
-            print_lines(tables.tree_lines(view, [ancestor.number for ancestor in line]))
+            print_json([mask.frozen(view, number, locate) for number in line])
+        else:
+            print_lines(tables.tree_lines(mask.view(view), line))
 
 
 @click.command()
@@ -237,7 +243,7 @@ def studies(source: str, as_json: bool) -> None:
                     "steps": view.steps_spent,
                 }
             )
-    print_json(records) if as_json else print_lines(tables.aligned(rows))
+    print_json(records) if as_json else print_lines(aligned(rows))
 
 
 COMMANDS = [show, best, explain, lineage, verify, advise, compare, studies]

@@ -7,15 +7,16 @@ from typing import Any
 
 import click
 
+from forktune.cli import tables
 from forktune.cli.common import PATH, json_option, print_json, print_lines, study_file_argument
 from forktune.cli.copying import copy
 from forktune.cli.schema import study_file_schema
 from forktune.cli.study_file import StudyFile
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.wording import printable
-from forktune.ui import tables
 
 SCHEMA_FILE = "forktune.schema.json"
+_LIMITS = {"trials", "budget", "max_cost", "timeout", "patience"}
 
 
 @click.command()
@@ -49,11 +50,17 @@ def schema() -> None:
 @click.option("--workers", type=int, help="In place of the file's.")
 @json_option
 def run(file: str, as_json: bool, **overrides: float | None) -> None:
-    """Run a study file, or carry it on, and print the best trial."""
+    """Run a study file or a W&B sweep file, or carry it on, and print the best trial."""
     study_file = StudyFile.read(file)
     given: dict[str, Any] = {key: value for key, value in overrides.items() if value is not None}
     objective = study_file.objective()
     options = study_file.run_options() | given
+    if (
+        study_file.sweep
+        and study_file.sweep.given["method"] != "grid"
+        and not options.keys() & _LIMITS
+    ):
+        raise InvalidArgumentError(f"{file} would never end. Add run_cap, or pass --trials.")
     study_file.check_run(objective, options)
     with study_file.open() as study:
         summary = study.run(objective, **options)
@@ -69,7 +76,7 @@ def run(file: str, as_json: bool, **overrides: float | None) -> None:
 @click.command()
 @click.option("--pbt", is_flag=True, help="Use population-based training instead.")
 def demo(pbt: bool) -> None:
-    """Watch Auto(fork=True) tune a small neural network, beside random search.
+    """Watch Auto(fork=True) tune a small neural network, beside searches without forks.
 
     The study is stored in forktune-demo.db. Interrupt it and run it again: it continues.
     """

@@ -25,7 +25,10 @@ def study_file_schema() -> dict[str, Any]:
             "cluster": {
                 "type": "object",
                 "description": "A batch system to run on. The other keys are dask-jobqueue's.",
-                "properties": {"type": {"enum": ["slurm", "pbs", "lsf", "sge", "htcondor"]}},
+                "properties": {
+                    "type": {"enum": ["slurm", "pbs", "lsf", "sge", "htcondor"]},
+                    "nodes_per_trial": {"type": "integer", "minimum": 1},
+                },
                 "required": ["type"],
             },
         },
@@ -53,6 +56,9 @@ def _table(name: str, kind: Callable[..., Any], *, typed: bool) -> dict[str, Any
     parameters, hints = inspect.signature(kind).parameters, get_type_hints(kind)
     keys = {key: _reference(key) if key in NESTED else _of_type(hints[key]) for key in parameters}
     needed = [key for key, parameter in parameters.items() if parameter.default is parameter.empty]
+    if kind in SPACES.values():
+        keys["when"] = {"type": "object", "description": "The values that others must have."}
+    needed = [key for key in needed if key != "grid"]  # The space gives it.
     return {
         "type": "object",
         "description": (kind.__doc__ or "").partition("\n")[0],
@@ -65,6 +71,8 @@ def _table(name: str, kind: Callable[..., Any], *, typed: bool) -> dict[str, Any
 def _of_type(kind: Any) -> dict[str, Any]:
     """Return a type's JSON Schema, with its enums written in place."""
     schema = msgspec.json.schema(kind)
+    if "Compound" in schema.get("$defs", {}):  # A parameter's value may be anything.
+        return {"type": schema["type"]} if "type" in schema else {}
     enums = schema.pop("$defs", {})
     options = [
         enums.get(each.get("$ref", "").rpartition("/")[2], each)

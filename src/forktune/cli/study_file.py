@@ -17,29 +17,32 @@ from typing import Any, Self
 from forktune.cli.plugin_tables import (
     SAMPLERS,
     SCHEDULERS,
-    SPACES,
     build,
     lower_keys,
     lower_words,
     reject_unknown,
 )
+from forktune.cli.space_table import read_space, with_grid
+from forktune.cli.sweep_file import SUFFIXES, Sweep, read_sweep
 from forktune.core import checks
 from forktune.core.aggregate import Aggregate
 from forktune.core.errors import ForktuneError, InvalidArgumentError
 from forktune.core.ranking import Direction
 from forktune.core.settings import INSTANCE, Score
-from forktune.core.space import Space, checked_spaces
-from forktune.operations.running import prepare_run
+from forktune.diagnostics.warning import warn
 from forktune.programs.objective import Subprocess
-from forktune.reader import driver_of
-from forktune.runs.options import Cluster, ExecutorName, RunOptions
+from forktune.programs.space import ConditionalSpace
+from forktune.running.objective import Objective
+from forktune.running.options import Cluster, ExecutorName, RunOptions
+from forktune.running.start import prepare_run
+from forktune.samplers import TpeSampler
 from forktune.storage import MEMORY, with_home
 from forktune.storage.urls import hide_passwords, is_url
-from forktune.study import DEFAULT_STORAGE, Study, load
-from forktune.warning import warn
-from forktune.workers.objective import Objective
+from forktune.study import DEFAULT_STORAGE, Study, driver_of, load
 
+_MOST_KEY_PARTS = 200
 MAX_BYTES = 2**20
+STUDY_FILES = (".toml", *SUFFIXES)
 
 # Each plain key, with its type and its description for editors.
 STUDY_KEYS: dict[str, tuple[Any, str]] = {
@@ -55,6 +58,10 @@ STUDY_KEYS: dict[str, tuple[Any, str]] = {
     "checkpoints": (str, "The folder or URL for managed checkpoints."),
     "score": (Score, "Which of its reports a trial is scored by."),
     "keep_best": (int, "How many of the best trials keep their checkpoints."),
+    "rehearse": (bool, "Whether to check on the side that a resumed trial trains on faithfully."),
+    "sizes": (list[dict[str, float]], "The small sizes to tune at, such as {width = 128}."),
+    "target": (dict[str, float], "The size to forecast the best values for."),
+    "cooldown": (float, "The last share of the horizon, over which the rate falls to 0."),
     "learn_from": (
         list[str],
         'Earlier studies: "name" in the same storage, "old.toml" or "old.db".',
@@ -65,6 +72,8 @@ RUN_KEYS: dict[str, tuple[Any, str]] = {
     "budget": (int, "Steps trained, in total over all runs."),
     "max_forks": (int, "Forks, in total over all runs."),
     "max_cost": (float, "The reports' cost, by default seconds, in total over all runs."),
+    "patience": (int, "Full trials of training without a gain, after which a run ends."),
+    "retries": (int, "How often a trial that raised is tried again, from its checkpoint."),
     "timeout": (float, "Seconds after which a run winds down."),
     "trial_timeout": (float, "Seconds after which a trial is killed."),
     "workers": (int, "Trials at once."),
@@ -78,10 +87,13 @@ RUN_KEYS: dict[str, tuple[Any, str]] = {
 PROGRAM_KEYS: dict[str, tuple[Any, str]] = {
     "command": (list[str | float], "The program and its arguments. No shell reads them."),
     "metric": (str, "A regular expression with the groups value and, optionally, step."),
+    "checkpoint": (str, "With metric: the file or folder that the program saves itself in."),
+    "first_step": (int, "With metric: 0 if the program counts its steps from there."),
     "grace": (float, "Seconds between SIGTERM and SIGKILL."),
     "objective": (str, 'A Python function, as "train.py:train", in place of command and space.'),
 }
 _KEYS = [*STUDY_KEYS, *RUN_KEYS, *PROGRAM_KEYS, "space", "scheduler", "sampler", "cluster"]
+_ALSO_IN_TABLES = {("cluster", "name"), ("scheduler", "patience")}
 _WORDS = ("direction", "aggregate", "executor", "score")
 
 
@@ -89,20 +101,29 @@ _WORDS = ("direction", "aggregate", "executor", "score")
 class StudyFile:
     path: Path
     keys: dict[str, Any]
-    space: dict[str, Space]
+    space: ConditionalSpace
     plugins: dict[str, Any]
+    sweep: Sweep | None = None
 
     @classmethod
     def read(cls, path: str) -> Self:
         try:
-            keys = _in_any_case(_parse(Path(path)))
+            text = _read(Path(path))
+            sweep = read_sweep(text) if path.lower().endswith(SUFFIXES) else None
+            keys = _in_any_case(sweep.keys if sweep else _parse(text))
             reject_unknown("the file", keys, _KEYS)
             _reject_misplaced(keys)
+            space = ConditionalSpace(sweep.spaces) if sweep else read_space(keys.get("space", {}))
+            tables = keys | {"sampler": with_grid(keys.get("sampler"), space)}
             kinds = {"scheduler": SCHEDULERS, "sampler": SAMPLERS}
-            plugins = {key: build(key, keys[key], kinds[key]) for key in kinds.keys() & keys}
-            return cls(Path(path).absolute(), keys, _space(keys.get("space", {})), plugins)
-        except InvalidArgumentError as error:
-            raise InvalidArgumentError(f"{hide_passwords(path)}: {error}") from None
+            plugins = {key: build(key, tables[key], kinds[key]) for key in kinds.keys() & keys}
+            if sweep:
+                own = plugins.get("scheduler") and plugins["scheduler"].default_sampler()
+                plugins["sampler"] = sweep.sampler(plugins.get("sampler") or own or TpeSampler())
+            return cls(Path(path).absolute(), keys, space, plugins, sweep)
+        except (InvalidArgumentError, RecursionError) as error:
+            fault = "it is nested too deeply." if isinstance(error, RecursionError) else error
+            raise InvalidArgumentError(f"{hide_passwords(path)}: {fault}") from None
 
     @property
     def name(self) -> str:
@@ -135,7 +156,7 @@ class StudyFile:
                 if self._sources_learnt() < len(listed):
                     raise
                 message = f"learn_from: {error} The study goes on with what it has learnt already."
-                warn(message)
+                warn("earlier-study-unused", message)
 
     def _sources_learnt(self) -> int:
         with (
@@ -149,7 +170,7 @@ class StudyFile:
     def _earlier(self, given: object) -> Study:
         """Open a study that `learn_from` names: by its study file, its database or its name."""
         source = checks.label("Each study in learn_from", given)
-        if source.lower().endswith(".toml"):
+        if source.lower().endswith(STUDY_FILES):
             file = StudyFile.read(self._beside(source))
             return load(file.name, file.storage)
         if is_url(source) or source.lower().endswith(".db"):
@@ -195,8 +216,10 @@ class StudyFile:
         return {name: self.keys[name] for name in names if name in self.keys}
 
     def objective(self) -> Objective:
+        if self.sweep:
+            return self.sweep.program(self.path.parent, **self.pick(*PROGRAM_KEYS))
         if "objective" in self.keys:
-            if clash := self.pick("command", "metric", "grace", "space"):
+            if clash := self.pick(*(key for key in [*PROGRAM_KEYS, "space"] if key != "objective")):
                 raise InvalidArgumentError(
                     f"{self.path.name} has both objective and {next(iter(clash))}. A Python "
                     "objective stands for command and space, so drop one of them."
@@ -213,7 +236,7 @@ class StudyFile:
         return path if is_url(path) else str(self.path.parent / with_home("A path", path))
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> str:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -221,17 +244,22 @@ def _parse(path: Path) -> dict[str, Any]:
             raise InvalidArgumentError("it is a database, and this command takes a study file.")
         if len(raw) > MAX_BYTES:
             raise InvalidArgumentError("it is over 1 MiB, the limit for a study file.")
-        text = raw.decode("utf-8-sig")
-        return tomllib.loads(text)
+        return raw.decode("utf-8-sig")
     except OSError as error:
         raise InvalidArgumentError(f"{error.strerror}. `forktune init` writes one.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InvalidArgumentError(f"line {line} is not UTF-8. Save the file as UTF-8.") from None
+
+
+def _parse(text: str) -> dict[str, Any]:
+    # tomllib's time grows with the square of the parts in a key.
+    if any(piece.count(".") >= _MOST_KEY_PARTS for piece in re.split("[=,\n]", text)):
+        raise InvalidArgumentError(f"a key has over {_MOST_KEY_PARTS} parts, the limit.")
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InvalidArgumentError(_syntax_error(str(error), text)) from None
-    except RecursionError:
-        raise InvalidArgumentError("it is nested too deeply.") from None
 
 
 def _syntax_error(message: str, text: str) -> str:
@@ -261,23 +289,10 @@ def _reject_misplaced(keys: dict[str, Any]) -> None:
             is_a_parameter = table == "space" and (
                 isinstance(value, dict) or lower_words(value) == "bool"
             )
-            if key in _KEYS and not is_a_parameter and (table, key) != ("cluster", "name"):
+            if key in _KEYS and not is_a_parameter and (table, key) not in _ALSO_IN_TABLES:
                 raise InvalidArgumentError(
                     f"{key!r} is inside [{table}]. Move it above the first [table]."
                 )
-
-
-def _space(table: object) -> dict[str, Space]:
-    if not isinstance(table, dict):
-        raise checks.refuse("space", "a table of parameters", table)
-    spaces: dict[str, Space] = {}
-    for name, entry in table.items():
-        # TOML reads `model.lr = {...}` as a table inside a table.
-        if isinstance(entry, dict) and entry and all(isinstance(e, dict) for e in entry.values()):
-            spaces |= _space({f"{name}.{inner}": value for inner, value in entry.items()})
-        else:
-            spaces[name] = build(f"space.{name}", entry, SPACES)
-    return checked_spaces(spaces)
 
 
 def _import(reference: str, folder: Path) -> Objective:

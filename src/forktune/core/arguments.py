@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from forktune.core import checks
+from forktune.core.compound import as_given
 from forktune.core.errors import InvalidArgumentError
 
 # A longer argument, such as a table of data, is stored as a digest.
@@ -70,7 +71,7 @@ def abridged(described: Any) -> Any:
 
 def _as_data(value: Any, substitute: Callable[[object], object]) -> Any:
     within = partial(_as_data, substitute=substitute)
-    value = substitute(value)
+    value = as_given(substitute(value))
     if inspect.isroutine(value) or inspect.isclass(value):
         return f"<{value.__qualname__}>"
     if isinstance(value, partial):

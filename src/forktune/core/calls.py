@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 from forktune.core.checks import Scalar
 from forktune.core.requests import Result
+from forktune.core.sizes import Size, size_key
 
 
-def of_enqueue(params: Mapping[str, Scalar]) -> str:
-    return _digest("enqueue", params)
+def of_enqueue(params: Mapping[str, Scalar], size: Size | None = None) -> str:
+    return _digest("enqueue", params, *size_key(size or {}))
 
 
 def of_fork(parent: int, params: Mapping[str, Scalar], step: int | None) -> str:
@@ -17,7 +18,8 @@ def of_fork(parent: int, params: Mapping[str, Scalar], step: int | None) -> str:
 
 def of_result(result: Result) -> str:
     reports, constraints = sorted(result.reports.items()), sorted(result.constraints.items())
-    return _digest("add", result.params, result.values, reports, *constraints)
+    size = size_key(result.size or {})
+    return _digest("add", result.params, result.values, reports, *constraints, *size)
 
 
 def _digest(kind: str, params: Mapping[str, Scalar], *rest: object) -> str:

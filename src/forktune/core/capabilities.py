@@ -1,11 +1,9 @@
-"""What a scheduler tells the engine about itself, and the older names for the same facts."""
+"""What a scheduler tells the engine about itself."""
 
 from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct, structs
-
-from forktune.core import checks
 
 
 class FanReportMode(StrEnum):
@@ -42,6 +40,8 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     for `max_forks`."""
     pauses: bool = True
     """Whether it pauses trials."""
+    needs_resuming: bool = True
+    """Whether a run must stop if the rehearsal fails. If not, its pauses and forks are refused."""
     needs_trials: bool = False
     """Whether a run must be given `trials=`, the size of the population."""
     fans: bool = False
@@ -54,70 +54,3 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     def replace(self, **changes: Any) -> "Capabilities":
         """Return a copy with some fields changed."""
         return structs.replace(self, **changes)
-
-
-class Declaration:
-    """The `capabilities` attribute of a scheduler class.
-
-    The six older names, such as `forks` and `needs_trials()`, read what was declared, unless a
-    subclass overrides them. Reading `capabilities` gathers those six, so that the two agree.
-    """
-
-    def __init__(self, declared: object, inherited: "Declaration | None" = None) -> None:
-        self._property: Any = declared if hasattr(declared, "__get__") else None
-        self.constant: Capabilities = (
-            inherited.constant if self._property and inherited else _checked(declared)
-        )
-
-    def declared(self, scheduler: Any) -> Capabilities:
-        """Return what a property, the instance or else the class declares."""
-        if self._property:
-            return _checked(self._property.__get__(scheduler, type(scheduler)))
-        found: Capabilities = scheduler.__dict__.get("capabilities", self.constant)
-        return found
-
-    def __get__(self, scheduler: Any, owner: Any = None) -> Capabilities:
-        if scheduler is None:
-            return self.constant
-        if declaration_of(type(scheduler)) is not self:  # Reached through `super()`.
-            return self.declared(scheduler)
-        return Capabilities(
-            forks=scheduler.forks,
-            pauses=scheduler.pauses,
-            needs_trials=scheduler.needs_trials(),
-            fans=scheduler.fan_report_mode() is FanReportMode.AGGREGATE,
-            synchronous=scheduler.population_report_mode() is PopulationReportMode.SYNCHRONOUS,
-            scripted=scheduler.scripted_capability(),
-        )
-
-    def __set__(self, scheduler: Any, declared: Capabilities) -> None:
-        vars(scheduler)["capabilities"] = _checked(declared)
-
-
-class DeclaredFlag:
-    """An attribute that reads one field of the declared capabilities, unless it is overridden."""
-
-    def __init__(self, field: str) -> None:
-        self._field = field
-
-    def __get__(self, scheduler: Any, owner: Any) -> Any:
-        declaration = declaration_of(owner)
-        declared = declaration.constant if scheduler is None else declaration.declared(scheduler)
-        return getattr(declared, self._field)
-
-
-def declaration_of(kind: type) -> Declaration:
-    """Return the declaration that a scheduler class has or inherits."""
-    found: Declaration = vars(kind)["_declaration"]
-    return found
-
-
-def declared_by(scheduler: object) -> Capabilities:
-    """Return what a scheduler declares, whatever older names it overrides."""
-    return declaration_of(type(scheduler)).declared(scheduler)
-
-
-def _checked(declared: object) -> Capabilities:
-    if not isinstance(declared, Capabilities):
-        raise checks.refuse("capabilities", "a forktune.schedulers.Capabilities", declared)
-    return declared

@@ -5,11 +5,19 @@ import math
 import operator
 import reprlib
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
+from forktune.core.compound import Compound
 from forktune.core.errors import InvalidArgumentError
 
-Scalar: TypeAlias = bool | int | float | str | None
+MAX_REPLICATES = 1_000
+MAX_WORKERS = 10_000
+
+# The value of a parameter.
+Scalar: TypeAlias = bool | int | float | str | Compound | None
+
+_DEEPEST_CHOICE, _LONGEST_CHOICE = 10, 10_000
 
 # The key under which the log spells NaN and the infinities, which JSON lacks.
 FLOAT_KEY = "$float"
@@ -60,7 +68,7 @@ def cost(value: Any) -> float | None:
     return None if value is None else finite("cost", value, minimum=0)
 
 
-def whole(name: str, value: Any, *, minimum: int | None = None) -> int:
+def whole(name: str, value: Any, *, minimum: int | None = None, maximum: int | None = None) -> int:
     """An integer. A float that is one passes too, since step counts are often written 1e6."""
     if type(value) is not int:
         if isinstance(value, float) and value.is_integer():
@@ -71,6 +79,8 @@ def whole(name: str, value: Any, *, minimum: int | None = None) -> int:
             raise refuse(name, "a whole number", value) from None
     if minimum is not None and value < minimum:
         raise refuse(name, f"at least {minimum}", value)
+    if maximum is not None and value > maximum:
+        raise refuse(name, f"at most {maximum:,}", value)
     return int(value)
 
 
@@ -106,6 +116,13 @@ def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
     return text(name, value)
 
 
+def number_or_text(typed: str) -> int | float | str:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(typed)
+    return typed
+
+
 def scalar(name: str, value: Any) -> Scalar:
     native = _native(value)
     if native is None or isinstance(native, bool):
@@ -119,11 +136,35 @@ def scalar(name: str, value: Any) -> Scalar:
     raise refuse(name, "None, a boolean, a number or a string", value)
 
 
+def parameter(name: str, value: Any) -> Scalar:
+    """As `scalar`, but it may also be a tuple, list or dict of such values."""
+    if isinstance(value, Compound):
+        return value
+    if not isinstance(value, list | tuple | Mapping):
+        return scalar(name, value)
+    if len(literal := repr(_literal(name, value, _DEEPEST_CHOICE))) > _LONGEST_CHOICE:
+        raise refuse(name, f"at most {_LONGEST_CHOICE:,} characters long", value)
+    return Compound(literal)
+
+
+def _literal(name: str, value: Any, depth: int) -> Any:
+    if not depth:
+        raise InvalidArgumentError(f"{name} is nested over {_DEEPEST_CHOICE} deep.")
+    if isinstance(value, Mapping):
+        keys = (text(f"Each key in {name}", key) for key in value)
+        return {key: _literal(name, value[key], depth - 1) for key in keys}
+    if isinstance(value, list | tuple):
+        items = [_literal(name, item, depth - 1) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    item = scalar(f"Each item of {name}", value)
+    return finite(f"Each item of {name}", item) if isinstance(item, float) else item
+
+
 def parameters(name: str, value: Any) -> dict[str, Scalar]:
     if not isinstance(value, Mapping):
         raise refuse(name, "a dict from parameter names to values", value)
     return {
-        key_name("A parameter's name", key): scalar(f"Parameter {key!r}", item)
+        key_name("A parameter's name", key): parameter(f"Parameter {key!r}", item)
         for key, item in value.items()
     }
 

@@ -47,3 +47,6 @@ class NotReady(ForktuneError):
 
 class ForktuneWarning(UserWarning):
     """Something went on in a way that is probably not what was meant."""
+
+    code: str
+    """Its entry in the manual's list of warnings, and what `silence` takes."""

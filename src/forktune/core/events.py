@@ -5,16 +5,21 @@ A new field needs a default. A tag or field that is retired goes to `upgrades`, 
 
 from typing import Any, Literal, TypeAlias
 
+from msgspec import field
+
 from forktune.core.checks import Scalar
 from forktune.core.decisions import AnyCommand, AnyDecision, RestartMode
 from forktune.core.settings import CodeVersion, Limits, SchedulerState, Settings
+from forktune.core.sizes import Size
 from forktune.core.space import Space
 from forktune.core.states import TrialState
 from forktune.core.stored import Stored
 
 # Lost: it counts against the trial. Interrupted: not the trial's fault. Halted: a limit was met.
-# Held: a replicate waits for the rest of its fan.
-ReleaseCause: TypeAlias = Literal["lost", "interrupted", "halted", "held"]
+# Held: a replicate waits for the rest of its fan. Raised: it failed, and is tried again.
+ReleaseCause: TypeAlias = Literal["lost", "interrupted", "halted", "held", "raised"]
+# How a resumed run compared with an unbroken one. Reordered: it drew other random numbers.
+Outcome: TypeAlias = Literal["exact", "noisy", "reordered", "unfaithful", "unknown"]
 
 
 class Checkpoint(Stored, frozen=True, omit_defaults=True):
@@ -24,6 +29,32 @@ class Checkpoint(Stored, frozen=True, omit_defaults=True):
     managed: bool = False
     # The name, size and CRC-32 of its largest files, by which damage shows.
     files: tuple[tuple[str, int, int], ...] = ()
+
+
+class Inventory(Stored, frozen=True, omit_defaults=True):
+    """Digests of an objective's variables, by kind and name. None stands for one that has none."""
+
+    schedules: dict[str, int | None] = field(default_factory=dict)
+    optimizers: dict[str, int | None] = field(default_factory=dict)
+    weights: dict[str, int | None] = field(default_factory=dict)
+    numbers: dict[str, int | None] = field(default_factory=dict)
+    # Where the top of the loop was not seen: the steps or the rate of optimizers and schedules.
+    counts: dict[str, float] = field(default_factory=dict)
+    # What may set the data's order, or round differently.
+    chance: dict[str, int | None] = field(default_factory=dict)
+
+
+class Failure(Stored, frozen=True, omit_defaults=True):
+    """Why a trial failed. An exception also has its type, and the place that raised it."""
+
+    message: str
+    type: str = ""
+    file: str = ""
+    line: int = 0
+    function: str = ""
+    code: str = ""
+    # What forktune takes to be the cause.
+    hint: str = ""
 
 
 class Source(Stored, frozen=True):
@@ -63,6 +94,22 @@ class RunBegan(_Event, frozen=True, tag="RunBegan"):
     code: CodeVersion
 
 
+class RunOpened(_Event, frozen=True, tag="RunOpened"):
+    """A call of `run` begins, under the lease of `owner`. Schedulers read `Planned`, not this."""
+
+    owner: str
+    limits: Limits
+    patience: int | None = None
+
+
+class RunClosed(_Event, frozen=True, tag="RunClosed"):
+    """A run that was killed has none."""
+
+    owner: str
+    stopped_by: str
+    reason: str
+
+
 class Created(_Event, frozen=True, tag="Created"):
     """A new trial for the sampler, with the `ticket` that the sampler reserved for it, if any."""
 
@@ -70,10 +117,20 @@ class Created(_Event, frozen=True, tag="Created"):
     ticket: int | None = None
 
 
+class Sized(_Event, frozen=True, tag="Sized"):
+    """The size that a sampler chose for a new trial, and the values that it meant to try there."""
+
+    trial: int
+    size: Size
+    reason: str
+    proposed: dict[str, Scalar]
+
+
 class Enqueued(_Event, frozen=True, tag="Enqueued"):
     trial: int
     params: dict[str, Scalar]
     token: str
+    size: Size | None = None
 
 
 class Added(_Event, frozen=True, tag="Added"):
@@ -89,12 +146,14 @@ class Added(_Event, frozen=True, tag="Added"):
     reports: tuple[tuple[float, ...], ...] = ()
     reason: str | None = None
     constraints: dict[str, float] | None = None
+    size: Size | None = None
 
 
 class Forked(_Event, frozen=True, tag="Forked"):
     """A new child. `checkpoints` pins one of the parent's for each replicate, or none.
 
-    One that the user asked for has a `call` and a `token`, as in `Added`.
+    One that the user asked for has a `call` and a `token`, as in `Added`. A branch from a
+    cooldown's trunk has a `call` too, and may be a trial that was waiting to start.
     """
 
     trial: int
@@ -141,10 +200,13 @@ class AttrSet(_Event, frozen=True, tag="AttrSet"):
 
 
 class ConstraintSet(_Event, frozen=True, tag="ConstraintSet"):
+    """It is of the replicate's last `report`, or of its next. With neither, it is of them all."""
+
     trial: int
     name: str
     value: float
     replicate: int = 0
+    report: Literal["last", "next"] | None = None
 
 
 class Reported(_Event, frozen=True, tag="Reported"):
@@ -159,6 +221,10 @@ class Reported(_Event, frozen=True, tag="Reported"):
     seconds: float | None = None
     cost: float | None = None
     startup: float | None = None
+    # Of the numbers in its state, by which a fork that changed nothing shows.
+    digest: str | None = None
+    # What an optimizer applied in its last update, if the worker knows.
+    learning_rate: float | None = None
 
 
 class Aggregated(_Event, frozen=True, tag="Aggregated"):
@@ -171,11 +237,14 @@ class Aggregated(_Event, frozen=True, tag="Aggregated"):
 
 
 class Returned(_Event, frozen=True, tag="Returned"):
-    """One replicate of a fan is done."""
+    """One replicate of a fan is done. `trained_on` is as in `Ended`."""
 
     trial: int
     replicate: int
     values: tuple[float, ...]
+    trained_on: bool = False
+    # Whether the fan then meets even if this was its last. Before format 3, it did not.
+    meets: bool = False
 
 
 class Saved(_Event, frozen=True, tag="Saved"):
@@ -236,6 +305,8 @@ class Resumed(_Event, frozen=True, tag="Resumed"):
     reason: str
     first: bool = False
     judged: bool = False
+    # Those of an unfinished fan that had returned at a horizon which has been raised since.
+    replicates: tuple[int, ...] = ()
 
 
 class TrialDiscarded(_Event, frozen=True, tag="TrialDiscarded"):
@@ -275,7 +346,8 @@ class Ended(_Event, frozen=True, tag="Ended"):
     """If a replicate failed, `lost` says that it was taken from its owner, who is fenced off.
 
     A prune is `by_objective` or `by_user` if no scheduler decided it. A trial that `falls_back`
-    was reopened by a raised horizon, and ends with the result that it had before.
+    was reopened by a raised horizon, and ends with the result that it had before. One that has
+    `trained_on` returned with weights that no checkpoint holds.
     """
 
     trial: int
@@ -287,6 +359,8 @@ class Ended(_Event, frozen=True, tag="Ended"):
     by_objective: bool = False
     by_user: bool = False
     falls_back: bool = False
+    trained_on: bool = False
+    failure: Failure | None = None
 
 
 class Refunded(_Event, frozen=True, tag="Refunded"):
@@ -324,11 +398,76 @@ class StateKept(_Event, frozen=True, tag="StateKept"):
     state: SchedulerState | None
 
 
+class StretchChosen(_Event, frozen=True, tag="StretchChosen"):
+    """The training to rehearse: from `step` to the report of `values` at `until`.
+
+    With no `checkpoint`, the trial itself was resumed at `step`, and side runs start from 0.
+    """
+
+    trial: int
+    replicate: int
+    step: int
+    until: int
+    values: tuple[float, ...]
+    checkpoint: Checkpoint | None = None
+    inventory: Inventory | None = None
+
+
+class SideRunBegan(_Event, frozen=True, tag="SideRunBegan"):
+    """A worker trains the chosen stretch again, and its `steps` are charged."""
+
+    token: str
+    steps: int
+    checkpoint: Checkpoint | None = None
+    owner: str | None = None
+    worker: str | None = None
+
+
+class SideRunEnded(_Event, frozen=True, tag="SideRunEnded"):
+    """With neither `values` nor a `fault`, its worker was lost."""
+
+    values: tuple[float, ...] = ()
+    inventory: Inventory | None = None
+    fault: str | None = None
+    seconds: float = 0.0
+    cost: float = 0.0
+
+
+class Rehearsed(_Event, frozen=True, tag="Rehearsed"):
+    """The verdict on resuming. The trials in `afresh` may not use their checkpoints."""
+
+    trial: int
+    outcome: Outcome
+    reason: str
+    afresh: tuple[int, ...] = ()
+
+
+class Frozen(_Event, frozen=True, tag="Frozen"):
+    """A child showed that forks cannot change `names`. The `corrected` take their donors'."""
+
+    trial: int
+    names: tuple[str, ...]
+    reason: str
+    corrected: tuple[int, ...] = ()
+    by_shape: bool = False
+
+
+class Overwritten(_Event, frozen=True, tag="Overwritten"):
+    """Another has recorded one of this replica's own paths, so none of those is used any more."""
+
+    trial: int
+    replicate: int
+    reason: str
+
+
 Event: TypeAlias = (
     Configured
     | Planned
     | RunBegan
+    | RunOpened
+    | RunClosed
     | Created
+    | Sized
     | Enqueued
     | Added
     | Forked
@@ -359,4 +498,10 @@ Event: TypeAlias = (
     | CheckpointsFound
     | Computed
     | StateKept
+    | StretchChosen
+    | SideRunBegan
+    | SideRunEnded
+    | Rehearsed
+    | Frozen
+    | Overwritten
 )

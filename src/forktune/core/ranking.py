@@ -2,8 +2,8 @@
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias, cast, get_args
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias, cast, get_args
 
 from forktune.core import checks
 
@@ -31,15 +31,24 @@ def rank_key(value: float, direction: Direction) -> RankKey:
     return (False, as_loss(value, direction))
 
 
+def best_of(reports: Iterable[tuple[float, ...]], direction: Direction) -> tuple[float, ...]:
+    """Return the earliest of the reports that are best in the first objective."""
+    return min(reports, key=lambda values: rank_key(values[0], direction))
+
+
 def dominates(
     first: Sequence[float], second: Sequence[float], directions: Sequence[Direction]
 ) -> bool:
     """Whether `first` is better in some objective and worse in none."""
-    pairs = [
-        (rank_key(one, direction), rank_key(other, direction))
-        for one, other, direction in zip(first, second, directions, strict=True)
-    ]
-    return all(one <= other for one, other in pairs) and any(one < other for one, other in pairs)
+    return bool(beats(map(rank_key, first, directions), map(rank_key, second, directions)))
+
+
+def beats(first: Iterable[Any], second: Iterable[Any]) -> Any:
+    """Dominance, of a loss for each objective. Given an array for each, it answers with one."""
+    no_worse, better = True, False
+    for one, other in zip(first, second, strict=True):
+        no_worse, better = no_worse & (one <= other), better | (one < other)
+    return no_worse & better
 
 
 class Standing(NamedTuple):

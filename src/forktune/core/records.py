@@ -2,16 +2,16 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from forktune.core.checks import Scalar
-from forktune.core.curve import Curve as Curve
-from forktune.core.curve import Point as Point
+from forktune.core.curve import Curve, Point
 from forktune.core.decisions import CONTINUE, AnyDecision
-from forktune.core.events import Checkpoint, Forked
+from forktune.core.events import Checkpoint, Failure, Forked
 from forktune.core.settings import CodeVersion, SchedulerState
+from forktune.core.sizes import Size
 from forktune.core.space import Space
 from forktune.core.states import TrialState
 
@@ -24,13 +24,25 @@ class AttemptId(NamedTuple):
     number: int
 
 
+class Scored(NamedTuple):
+    """A trial's score, and the report that it is of."""
+
+    # None with no report, or when steps are instances.
+    step: int | None
+    values: tuple[float, ...] | None
+    # Each replicate's own step, and its share in the score.
+    own_steps: tuple[int, ...]
+    own_values: tuple[tuple[float, ...] | None, ...]
+    # Whether the score is of later weights than that report's.
+    trained_on: bool = False
+
+
 class EarlierResult(NamedTuple):
-    """What a trial had completed with, before a raised horizon reopened it."""
+    """How far a trial had trained, and to what, before a raised horizon reopened it."""
 
     step: int
-    values: tuple[float, ...]
     horizon: int | None
-    by_replicate: tuple[tuple[float, ...] | None, ...]
+    scored: Scored
 
 
 @dataclass(slots=True)
@@ -39,6 +51,7 @@ class Attempt:
     owner: str | None
     start_step: int
     checkpoint: Checkpoint | None
+    horizon: int | None = None
     last_step: int | None = None
     trained: int = 0
     # The ids reported, when steps are instances.
@@ -78,23 +91,42 @@ class Replica:
 
     curve: Curve = field(default_factory=Curve)
     metrics: dict[int, dict[str, float]] = field(default_factory=dict)
+    # The learning rate of the last update before each report, where it is known.
+    rates: dict[int, float] = field(default_factory=dict)
     attempts: list[Attempt] = field(default_factory=list)
     last_step: int | None = None
+    # Its trial's, which outranks the study's.
+    own_horizon: int | None = None
     # By step, in the order that they were made.
     checkpoints: dict[int, Checkpoint] = field(default_factory=dict)
     step_of_ref: dict[str, int] = field(default_factory=dict)
     # Steps whose checkpoint was deleted or overwritten.
     gone: set[int] = field(default_factory=set)
+    # By step, a digest of what was saved. It outlives the checkpoint.
+    digests: dict[int, str] = field(default_factory=dict)
     # The donor's checkpoint, while it exists.
     inherited: Checkpoint | None = None
     losses: int = 0
+    retries: int = 0
     start_step: int = 0
     # In a fan: whether it waits for the others, and what it scored if it is done.
     held: bool = False
     result: tuple[float, ...] | None = None
     # For each of its steps at which the fan met, the step that the fan was ranked at.
     meetings: dict[int, int] = field(default_factory=dict)
+    trained_on: bool = False
+    # The latest value of each constraint, and those that its next report will have.
     constraints: dict[str, float] = field(default_factory=dict)
+    carried: dict[str, float] = field(default_factory=dict)
+    # None if they were not set by report, and so hold for all.
+    constraints_by_step: dict[int, dict[str, float]] | None = None
+    # Those that have been set after a report, rather than before it, and that report's step.
+    trailing: dict[str, int] = field(default_factory=dict)
+
+    def constraints_at(self, step: int) -> dict[str, float]:
+        if self.constraints_by_step is None or not self.curve:
+            return self.constraints
+        return self.constraints_by_step.get(step, {})
 
     @property
     def running(self) -> bool:
@@ -134,15 +166,25 @@ class TrialView:
     children: list[int] = field(default_factory=list)
     start_step: int = 0
     last_step: int | None = None
-    # The study's horizon when it last started.
+    # Its horizon when it last started.
     horizon: int | None = None
+    size: Size = field(default_factory=dict)
+    # Why the sampler chose that size, and the values that it meant to try there.
+    size_reason: str | None = None
+    proposed: dict[str, Scalar] = field(default_factory=dict)
     # In a fan: the furthest step of its last meeting, and the level of the next if one waits.
     synced_through: int = 0
     held_for: int | None = None
     # The replicates' own steps, for each meeting at which they differed.
     uneven_steps: dict[int, tuple[int, ...]] = field(default_factory=dict)
-    final_values: tuple[float, ...] | None = None
+    # What it last ended with.
+    ending: Scored | None = None
+    # How many steps the study had trained by then.
+    spent_at_ending: int = 0
     reason: str | None = None
+    failure: Failure | None = None
+    # Whether its own objective pruned it.
+    rejected: bool = False
     # The step from which it trains on unjudged: to leave the study one complete trial, or
     # because the user said so.
     finishing_from: int | None = None
@@ -173,14 +215,31 @@ class TrialView:
     stopped_by_user: bool = False
     # What the sampler drew it near, such as the defaults or an earlier study.
     guide: str | None = None
-    # Its best report, in a study that scores by that.
+    # Its best report, in a study that scores by that; and the best before its furthest report,
+    # whose constraints may be yet to come.
     peak: Point | None = None
+    settled_peak: Point | None = None
     earlier: EarlierResult | None = None
     # Whether `earlier` is its result: it has not trained past that, or has fallen back on it.
-    stands_on_earlier: bool = False
-    # The worst of each over its replicates, and the sum of those that are above zero.
+    keeps_earlier_result: bool = False
+    # The latest, or once it has ended those of its result; and the sum of those above zero.
     constraints: dict[str, float] = field(default_factory=dict)
     violation: float = 0.0
+
+    @property
+    def final_values(self) -> tuple[float, ...] | None:
+        return self.ending.values if self.ending else None
+
+    def earlier_covering(self, step: int | None) -> EarlierResult | None:
+        """The result that it keeps from a lower horizon, unless `step` was trained after that."""
+        is_covered = self.keeps_earlier_result and self.earlier and (step or 0) <= self.earlier.step
+        return self.earlier if is_covered else None
+
+    @property
+    def has_defaults(self) -> bool:
+        """Whether it ran with every default that its parameters have."""
+        given = {name: space.default for name, space in self.spaces.items() if space.has_default}
+        return bool(given) and given.items() <= self.params.items()
 
     @property
     def discarded(self) -> bool:
@@ -210,6 +269,11 @@ class TrialView:
     def starts(self) -> int:
         """How often it has been given a worker, over all of its replicates."""
         return sum(len(replica.attempts) for replica in self.replicas)
+
+    @property
+    def own_horizon(self) -> int | None:
+        """That of its size, or the one that it began to cool for. It outranks the study's."""
+        return self.replicas[0].own_horizon
 
     @property
     def is_fan(self) -> bool:
@@ -259,6 +323,16 @@ class TrialView:
         """Each replicate's own step, for a step of `curve`."""
         return self.uneven_steps.get(step) or (step,) * len(self.replicas)
 
+    def scored_at(self, step: int) -> Scored:
+        """Return the report at a step of `curve`, as a score."""
+        steps = self.steps_at(step)
+        own = (replica.curve.at(at) for replica, at in zip(self.replicas, steps, strict=True))
+        return Scored(step, self.curve.at(step), steps, tuple(own))
+
+    def constraints_at(self, own_steps: tuple[int, ...]) -> dict[str, float]:
+        own = zip(self.replicas, own_steps, strict=True)
+        return worst_of(replica.constraints_at(step) for replica, step in own)
+
     def checkpoints_at(self, step: int) -> tuple[Checkpoint, ...]:
         """One for each replicate, or none."""
         own = list(zip(self.replicas, self.steps_at(step), strict=True))
@@ -275,6 +349,13 @@ class TrialView:
         return any(own_step in replica.gone for replica, own_step in own)
 
 
+def worst_of(constraints: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    worst: dict[str, float] = {}
+    for named in constraints:
+        worst |= {name: max(value, worst.get(name, value)) for name, value in named.items()}
+    return worst
+
+
 def violation_of(constraints: Mapping[str, float]) -> float:
     """Return by how much they are broken in all, which is 0 if all are met."""
-    return sum(max(value, 0.0) for value in constraints.values())
+    return sum((max(value, 0.0) for value in constraints.values()), 0.0)

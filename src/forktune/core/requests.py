@@ -6,9 +6,10 @@ from msgspec import Struct
 
 from forktune.core.checks import Scalar
 from forktune.core.decisions import RestartMode
-from forktune.core.events import Checkpoint, Computed, Source
+from forktune.core.events import Checkpoint, Computed, Failure, Inventory, Source
 from forktune.core.records import AttemptId
-from forktune.core.settings import CodeVersion, Settings
+from forktune.core.settings import CodeVersion, Limits, Settings
+from forktune.core.sizes import Size
 from forktune.core.space import Space
 from forktune.core.states import TrialState
 
@@ -23,9 +24,21 @@ class Configure(Struct, frozen=True):
 
 
 class BeginRun(Struct, frozen=True):
-    """Note the code that a run is about to use, and warn if the objective has changed."""
+    """Note the code that a run is about to use."""
 
     code: CodeVersion
+
+
+class OpenRun(Struct, frozen=True):
+    owner: str
+    limits: Limits
+    patience: int | None
+
+
+class CloseRun(Struct, frozen=True):
+    owner: str
+    stopped_by: str
+    reason: str
 
 
 class Learn(Struct, frozen=True):
@@ -44,6 +57,7 @@ class Enqueue(Struct, frozen=True):
     params: dict[str, Scalar]
     token: str
     repeat: int | None = None
+    size: Size | None = None
 
 
 class ForkByHand(Struct, frozen=True):
@@ -64,6 +78,7 @@ class Result(Struct, frozen=True):
     reports: dict[int, tuple[float, ...]]
     state: TrialState | None = None
     constraints: dict[str, float] = {}
+    size: Size | None = None
 
 
 class Add(Struct, frozen=True):
@@ -107,6 +122,8 @@ class Claim(Struct, frozen=True):
     peek: bool = False
     worker: str | None = None
     computed: Computed | None = None
+    # Whether the sender calls the objective itself, and so can be given a side run.
+    rehearses: bool = False
 
 
 class Draw(Struct, frozen=True):
@@ -122,6 +139,8 @@ class Suggest(Struct, frozen=True):
     name: str
     space: Space
     draw: Draw | None = None
+    # The error, if the default that was given does not fit and is left out of `space`.
+    default_fault: str | None = None
 
 
 class SetAttr(Struct, frozen=True):
@@ -134,6 +153,7 @@ class SetConstraint(Struct, frozen=True):
     attempt: AttemptId
     name: str
     value: float
+    report: Literal["last", "next"] = "next"
 
 
 class Report(Struct, frozen=True):
@@ -149,6 +169,12 @@ class Report(Struct, frozen=True):
     cost: float | None = None
     startup: float | None = None
     computed: Computed | None = None
+    digest: str | None = None
+    # Whether the sender can still save this state if training ends here.
+    saves_at_end: bool = False
+    # A small state, which the driver stores with the report.
+    state: bytes | None = None
+    learning_rate: float | None = None
 
 
 class Finish(Struct, frozen=True):
@@ -157,6 +183,8 @@ class Finish(Struct, frozen=True):
     checkpoint: Checkpoint | None = None
     # Since its last report, here and in the other endings.
     seconds: float | None = None
+    # Whether it is known to have trained since its last report.
+    trained_on: bool = False
 
 
 class GiveUp(Struct, frozen=True):
@@ -172,6 +200,9 @@ class Fail(Struct, frozen=True):
     reason: str
     details: str = ""
     seconds: float | None = None
+    failure: Failure | None = None
+    # How often its replicate may be tried again, in all.
+    retries: int = 0
 
 
 class Release(Struct, frozen=True):
@@ -180,6 +211,37 @@ class Release(Struct, frozen=True):
     attempt: AttemptId
     reason: str
     counts: bool
+
+
+class OfferStretch(Struct, frozen=True):
+    """The report that is about to follow a checkpoint. Replies with the next `stretch_from`."""
+
+    attempt: AttemptId
+    until: int
+    values: tuple[float, ...]
+    inventory: Inventory | None = None
+
+
+class EndSideRun(Struct, frozen=True):
+    attempt: AttemptId
+    values: tuple[float, ...]
+    inventory: Inventory | None
+    seconds: float
+    cost: float | None
+
+
+class NotLoaded(Struct, frozen=True):
+    """The objective is about to report, and has not loaded its checkpoint."""
+
+    attempt: AttemptId
+
+
+class Misfit(Struct, frozen=True):
+    """A child's model cannot take its donor's weights, since its fork changed `names`."""
+
+    attempt: AttemptId
+    names: tuple[str, ...]
+    cause: str
 
 
 class Refund(Struct, frozen=True):
@@ -209,6 +271,8 @@ class MarkFound(Struct, frozen=True):
 Request: TypeAlias = (
     Configure
     | BeginRun
+    | OpenRun
+    | CloseRun
     | Learn
     | Enqueue
     | ForkByHand
@@ -227,6 +291,10 @@ Request: TypeAlias = (
     | GiveUp
     | Fail
     | Release
+    | OfferStretch
+    | EndSideRun
+    | NotLoaded
+    | Misfit
     | Refund
     | Sweep
     | MarkMissing
@@ -249,11 +317,23 @@ class Assignment(Struct, frozen=True, kw_only=True):
     seed: int
     horizon: int | None
     directions: tuple[str, ...]
-    # Whether the state of its last report is worth saving when the objective returns.
-    saves_last: bool = True
     # The study's name, and what tells it from any other of that name.
     study: str = ""
     study_uid: str = ""
+    # The step from which the rehearsal wants stretches offered, and where a side run stops.
+    stretch_from: int | None = None
+    side_run_until: int | None = None
+    # In a side run, the replicate that it repeats. Its own id names none.
+    side_run_replicate: int | None = None
+    # Whether reports carry a digest of the state that they save.
+    digests: bool = False
+    size: Size = {}
+    cooldown: float | None = None
+
+    @property
+    def replicate(self) -> int:
+        repeated = self.side_run_replicate
+        return self.attempt.replicate if repeated is None else repeated
 
     @property
     def objectives(self) -> int:
@@ -272,6 +352,9 @@ class Done(Struct, frozen=True):
 
 class SaveFirst(Struct, frozen=True):
     """Nothing was recorded: save the state and send the report again with its checkpoint."""
+
+    # Whether it is wanted only in case this report stays the result.
+    provisional: bool = False
 
 
 # Those that may be put off while a scheduler's slow work is done outside the lock.

@@ -14,6 +14,8 @@ class Sampler(Plugin, ABC):
 
     # Whether it will run out, so that a run needs no other limit.
     finite: bool = False
+    # If not, a study with `learn_from` says so.
+    uses_learn_from: bool = True
 
     @abstractmethod
     def sample(self, study: StudyView, trial: TrialView, name: str, space: Space) -> Scalar:

@@ -3,30 +3,32 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from inspect import getattr_static
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from forktune.core.capabilities import Capabilities, Declaration, DeclaredFlag, declared_by
-from forktune.core.capabilities import FanReportMode as FanReportMode
-from forktune.core.capabilities import PopulationReportMode as PopulationReportMode
-from forktune.core.capabilities import ScriptedSchedulerCapability as ScriptedSchedulerCapability
+from forktune.core.capabilities import (
+    Capabilities,
+    FanReportMode,
+    PopulationReportMode,
+    ScriptedSchedulerCapability,
+)
 from forktune.core.decisions import Command, Decision
 from forktune.core.errors import SchedulerError
 from forktune.core.plugin import Plugin
 from forktune.core.records import TrialView
-from forktune.core.results import FrozenTrial
+from forktune.core.result import FrozenTrial
 from forktune.core.sampler import Sampler
-from forktune.core.settings import Limits, SchedulerState, Settings
+from forktune.core.settings import Limits, SchedulerState, Score, Settings
 from forktune.core.view import StudyView
 
-_OLDER_NAMES = (
-    "forks",
-    "pauses",
-    "needs_trials",
-    "fan_report_mode",
-    "population_report_mode",
-    "scripted_capability",
-)
+
+class _Declared:
+    """Reads the field of `capabilities` that it is named after, unless something overrides it."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, scheduler: Any, owner: Any) -> Any:
+        return getattr((owner if scheduler is None else scheduler).capabilities, self._name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,37 +58,15 @@ class Scheduler(Plugin, ABC):
     that only prunes should set `capabilities = Capabilities(forks=False, pauses=False)`.
     """
 
-    _declaration = Declaration(Capabilities())
-
-    if TYPE_CHECKING:
-        capabilities: Capabilities
-        """What it may do and what it needs. Set it on the class or the instance, or make it a
-        property. Where a subclass overrides `forks`, `pauses`, `needs_trials`, `fan_report_mode`,
-        `population_report_mode` or `scripted_capability`, that is reflected here."""
-        forks: bool | None
-        """The same as `capabilities.forks`."""
-        pauses: bool
-        """The same as `capabilities.pauses`."""
-    else:
-        capabilities = _declaration
-        forks = DeclaredFlag("forks")
-        pauses = DeclaredFlag("pauses")
+    capabilities: Capabilities = Capabilities()
+    """What it may do and needs. Set it on the class or the instance, or make it a property."""
+    forks: Any = _Declared()
+    """`capabilities.forks`. A subclass may set this instead."""
+    pauses: Any = _Declared()
+    """`capabilities.pauses`. A subclass may set this instead."""
 
     objective_index: int = 0
     """The objective that it ranks by."""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        declaration = getattr_static(cls, "capabilities")
-        if isinstance(declaration, Capabilities):
-            # A whole new value also takes the place of the flags that a base class overrode.
-            for name in set(_OLDER_NAMES) - vars(cls).keys():
-                if getattr_static(cls, name) is not vars(Scheduler)[name]:
-                    setattr(cls, name, vars(Scheduler)[name])
-        if not isinstance(declaration, Declaration):
-            declaration = Declaration(declaration, getattr_static(cls, "_declaration"))
-            cls.capabilities = declaration  # type: ignore[assignment]
-        cls._declaration = declaration
 
     @abstractmethod
     def on_report(
@@ -129,7 +109,7 @@ class Scheduler(Plugin, ABC):
 
     def needs_checkpoint(self, study: StudyView, trial: TrialView, step: int) -> bool:
         """Whether it may pause or copy the trial at `step`. Asked before the report is held."""
-        return self.pauses or self.forks is not False
+        return bool(self.pauses) or self.forks is not False
 
     def may_donate(self, study: StudyView, trial: TrialView, step: int) -> bool:
         """Whether a fork may yet want the trial's checkpoint at `step`. If not, it can go."""
@@ -154,6 +134,10 @@ class Scheduler(Plugin, ABC):
         """Return the sampler for a new study that names none."""
         return None
 
+    def default_score(self) -> Score:
+        """Return the `score` of a new study that names none, if that study can have it."""
+        return "last"
+
     def state(self) -> SchedulerState | None:
         """Return any memory that the view does not hold. It is stored with each decision."""
         return None
@@ -164,17 +148,30 @@ class Scheduler(Plugin, ABC):
 
     def needs_trials(self) -> bool:
         """Return `capabilities.needs_trials`."""
-        return declared_by(self).needs_trials
+        return self.capabilities.needs_trials
 
     def fan_report_mode(self) -> FanReportMode:
         """Return `capabilities.fans` as a mode."""
-        return FanReportMode.AGGREGATE if declared_by(self).fans else FanReportMode.UNSUPPORTED
+        return FanReportMode.AGGREGATE if self.capabilities.fans else FanReportMode.UNSUPPORTED
 
     def population_report_mode(self) -> PopulationReportMode:
         """Return `capabilities.synchronous` as a mode."""
         modes = PopulationReportMode
-        return modes.SYNCHRONOUS if declared_by(self).synchronous else modes.UNSUPPORTED
+        return modes.SYNCHRONOUS if self.capabilities.synchronous else modes.UNSUPPORTED
 
     def scripted_capability(self) -> ScriptedSchedulerCapability:
         """Return `capabilities.scripted`."""
-        return declared_by(self).scripted
+        return self.capabilities.scripted
+
+
+def capabilities_of(scheduler: Scheduler) -> Capabilities:
+    """Return its capabilities, with any that it gives by overriding one of the six accessors."""
+    return Capabilities(
+        forks=scheduler.forks,
+        pauses=scheduler.pauses,
+        needs_resuming=scheduler.capabilities.needs_resuming,
+        needs_trials=scheduler.needs_trials(),
+        fans=scheduler.fan_report_mode() is FanReportMode.AGGREGATE,
+        synchronous=scheduler.population_report_mode() is PopulationReportMode.SYNCHRONOUS,
+        scripted=scheduler.scripted_capability(),
+    )

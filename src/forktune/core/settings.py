@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from forktune.core.aggregate import Aggregate
 from forktune.core.ranking import Direction
+from forktune.core.sizes import Size
 from forktune.core.stored import Stored
 
 INSTANCE = "instance"
@@ -33,6 +34,8 @@ class Rerun(Stored, frozen=True):
     seeds: tuple[int, ...]
     # Trials are shown under later numbers than the search's, whose files they must not overwrite.
     first_number: int
+    # Each trial's own horizon, since the study's may have been raised along the lineage.
+    horizons: tuple[int | None, ...]
 
 
 class Settings(Stored, frozen=True, kw_only=True):
@@ -58,6 +61,26 @@ class Settings(Stored, frozen=True, kw_only=True):
     keep_best: int = 1
     # The name that its checkpoint folder was made under, if it was renamed since.
     folder_name: str | None = None
+    # Formats 1 and 2 had no rehearsal. New studies have it.
+    rehearse: bool = False
+    # Whether the user left these out. A default gives way where the objective shows it wrong.
+    direction_is_default: bool = False
+    score_is_default: bool = False
+    # Whether `Auto` forks an integer whose `frozen` was left out. Only up to format 2.
+    forks_integers: bool = True
+    sizes: tuple[Size, ...] = ()
+    target: Size | None = None
+    # The last share of a trial's horizon, over which its rate falls to 0.
+    cooldown: float | None = None
+
+    @property
+    def any_size(self) -> Size:
+        """A size with the keys that all of its trials have, which is empty if they have none."""
+        return self.sizes[0] if self.sizes else self.target or {}
+
+    @property
+    def sizes_to_train(self) -> list[Size]:
+        return [size for size in self.sizes if size != self.target]
 
     @property
     def ordered(self) -> bool:
@@ -95,6 +118,15 @@ class CodeVersion(Stored, frozen=True, omit_defaults=True):
     fingerprint: str | None = None
     commit: str | None = None
     forktune: str | None = None
+    # Whether it is a script whose scores are found in what it prints anyway.
+    is_unchanged: bool = False
+
+    def differs_from(self, other: "CodeVersion | None") -> bool:
+        """Whether the fingerprints show an edit. Those made in different ways never do."""
+        if not (self.fingerprint and other and other.fingerprint):
+            return False
+        kinds = {each.partition(":")[0] for each in (self.fingerprint, other.fingerprint)}
+        return self.fingerprint != other.fingerprint and (len(kinds) == 1 or "program" in kinds)
 
 
 class SchedulerState(Stored, frozen=True, omit_defaults=True):

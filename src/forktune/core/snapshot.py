@@ -12,61 +12,21 @@ from operator import attrgetter
 from typing import Any, Generic, TypeVar, get_type_hints
 
 import msgspec
-from msgspec import Struct
 
 from forktune.core.curve import Curve
-from forktune.core.events import Computed, Source
 from forktune.core.records import Attempt, AttemptId, Replica, TrialView
-from forktune.core.settings import CodeVersion, Limits, SchedulerState, Settings
 from forktune.core.space import Space
 from forktune.core.states import TrialState
-from forktune.core.view import Holder, StudyView
+from forktune.core.view import StudyView
 
 T = TypeVar("T")
 
 # Raise it when the fold of an existing log changes, though no field does.
-_VERSION = 2
+_VERSION = 3
 _QUEUES = ("released", "ready", "enqueued")
+# These, the queues and the view's private caches are not stored as they are.
+_APART = {"trials", "by_state", "open_attempts", "may_postpone", *_QUEUES}
 _encoder = msgspec.msgpack.Encoder()
-
-
-class _Study(Struct):
-    """The view's attributes that are stored as they are."""
-
-    position: int
-    time: float | None
-    settings: Settings
-    plan: Limits
-    scheduler_state: SchedulerState | None
-    steps_spent: int
-    cost_spent: float
-    seconds_spent: float
-    has_stated_costs: bool
-    code: CodeVersion | None
-    last_computed: Computed | None
-    roots: int
-    forks: int
-    user_forks: int
-    cold_forks: int
-    forks_refused: int
-    boundary_position: int
-    claims: dict[str, AttemptId]
-    enqueues: dict[str, int]
-    managed: dict[str, Holder]
-    missing: dict[str, Holder]
-    leaders: list[int]
-    best_ended: list[int]
-    best_pruned: list[int]
-    longest_horizon: int
-    furthest_complete: float
-    calls: dict[str, list[int]]
-    stop_requests: int
-    discarded: int
-    sources: list[Source]
-    first_sampled: int | None
-    baseline: int | None
-    param_since: dict[str, int]
-    has_constraints: bool
 
 
 class _Rows(Generic[T]):
@@ -97,10 +57,13 @@ class _Layout:
             spaces=int,
             replicas=list[self.replicas.type],  # type: ignore[name-defined]
         )
+        kinds = get_type_hints(StudyView)
+        self.study = {name: kinds[name] for name in kinds if name[0] != "_" and name not in _APART}
+        study: Any = tuple[*self.study.values()]  # type: ignore[misc]
         self.decoder: Any = msgspec.msgpack.Decoder(
             tuple[
                 int,
-                _Study,
+                study,
                 list[self.trials.type],  # type: ignore[name-defined]
                 list[dict[str, Space]],
                 dict[str, list[int]],
@@ -108,7 +71,7 @@ class _Layout:
             ]
         )
         fields = [rows.names for rows in (self.attempts, self.replicas, self.trials)]
-        self.mark = zlib.crc32(repr((_VERSION, fields, _Study.__struct_fields__)).encode())
+        self.mark = zlib.crc32(repr((_VERSION, fields, [*self.study])).encode())
 
 
 _layout = cache(_Layout)
@@ -120,7 +83,7 @@ def pack(view: StudyView, checksum: int) -> bytes | None:
     spaces: dict[bytes, int] = {}
     orders = {name: list(getattr(view, name)) for name in _QUEUES}
     orders |= {state: list(trials) for state, trials in view.by_state.items()}
-    study = _Study(*(getattr(view, name) for name in _Study.__struct_fields__))
+    study = [getattr(view, name) for name in _layout().study]
     try:
         trials = [_packed_trial(trial, spaces) for trial in view.trials]
         body = _encoder.encode(
@@ -141,7 +104,7 @@ def unpack(data: bytes) -> tuple[StudyView, int] | None:
     except msgspec.DecodeError:
         return None
     view = StudyView()
-    vars(view).update(msgspec.structs.asdict(study))
+    vars(view).update(zip(_layout().study, study, strict=True))
     vars(view).update({name: OrderedDict.fromkeys(orders[name]) for name in _QUEUES})
     view.trials = [_unpacked_trial(TrialView(*row), spaces) for row in trials]
     view.by_state = {state: {n: view.trials[n] for n in orders[state]} for state in TrialState}

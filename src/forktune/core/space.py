@@ -12,6 +12,7 @@ from msgspec.structs import force_setattr
 
 from forktune.core import checks
 from forktune.core.checks import Scalar
+from forktune.core.compound import Compound
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.stored import Stored
 
@@ -32,12 +33,13 @@ class _Range(_Space, frozen=True):
     high: float
     step: float | None = None
     log: bool = False
-    frozen: bool = False
+    frozen: bool | None = False
     default: float | None = None
 
     def _check_range(self) -> None:
         force_setattr(self, "log", checks.flag("log", self.log))
-        force_setattr(self, "frozen", checks.flag("frozen", self.frozen))
+        if self.frozen is not None or not isinstance(self, Int):
+            force_setattr(self, "frozen", checks.flag("frozen", self.frozen))
         if self.low > self.high:
             raise InvalidArgumentError(f"low ({self.low}) is above high ({self.high}). Swap them.")
         if self.log and self.low <= 0:
@@ -138,11 +140,15 @@ class Float(_Range, frozen=True, tag="float"):
 
 
 class Int(_Range, frozen=True, tag="int"):
-    """An integer in [low, high], with `frozen` and `default` as in `Float`."""
+    """An integer in [low, high], with `frozen` and `default` as in `Float`.
+
+    Integers mostly set a model's shape, so `Auto` forks one only with `frozen=False`.
+    """
 
     low: int
     high: int
     step: int = 1
+    frozen: bool | None = None
     default: int | None = None
 
     def __post_init__(self) -> None:
@@ -186,8 +192,8 @@ class _Choice(_Space, frozen=True, kw_only=True):
 
     def admit(self, value: Any) -> Scalar:
         """Return the choice that equals `value`, of its own type if possible. True is never 1."""
-        value = checks.scalar("the value", value)
-        equal = [
+        value = checks.parameter("the value", value)
+        equal: list[Scalar] = [
             option
             for option in self.options
             if option == value and isinstance(option, bool) == isinstance(value, bool)
@@ -195,13 +201,15 @@ class _Choice(_Space, frozen=True, kw_only=True):
         if not equal and isinstance(value, float):
             equal = [option for option in self.options if is_rounding_of(value, option)][:2]
             equal = equal if len(equal) == 1 else []
+        if not equal and isinstance(value, str):  # As a table or a command line has it.
+            equal = [o for o in self.options if isinstance(o, Compound) and o.literal == value]
         if not equal:
             raise InvalidArgumentError(f"{value!r} is not among {reprlib.repr(self.options)}.")
         return next((option for option in equal if type(option) is type(value)), equal[0])
 
 
 class Categorical(_Choice, frozen=True, tag="categorical"):
-    """One of `choices`, each None, a boolean, a number or a string.
+    """One of `choices`: None, booleans, numbers, strings, or tuples, lists or dicts of those.
 
     A fork may change it only with `frozen=False`.
     """
@@ -282,7 +290,7 @@ def _exact(number: float | None) -> Fraction:
 
 def _choice(item: Any) -> Scalar:
     try:
-        choice = checks.scalar("each choice", item)
+        choice = checks.parameter("each choice", item)
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{error} Choose among names and look the object up.") from None
     if choice != choice:

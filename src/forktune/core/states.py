@@ -40,5 +40,5 @@ STEERED_TRANSITIONS: dict[TrialState, frozenset[TrialState]] = {
     TrialState.PAUSED: frozenset({TrialState.COMPLETE}),
     TrialState.COMPLETE: frozenset({TrialState.WAITING}),
     TrialState.PRUNED: frozenset({TrialState.WAITING, TrialState.PAUSED}),
-    TrialState.FAILED: frozenset(),
+    TrialState.FAILED: frozenset({TrialState.WAITING}),
 }

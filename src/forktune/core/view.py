@@ -4,16 +4,19 @@ import math
 from bisect import bisect_right, insort
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from forktune.core import checks
 from forktune.core.aggregate import mean
-from forktune.core.events import Checkpoint, Computed, Source
+from forktune.core.events import Checkpoint, Computed, Frozen, Source
 from forktune.core.ranking import Direction, Ranking
-from forktune.core.records import Attempt, AttemptId, Replica, TrialView
+from forktune.core.records import Attempt, AttemptId, Replica, Scored, TrialView
+from forktune.core.rehearsal import Rehearsal
+from forktune.core.runs import RunRecord
 from forktune.core.seeds import derive_rng
-from forktune.core.settings import NO_LIMITS, CodeVersion, SchedulerState, Settings
+from forktune.core.settings import NO_LIMITS, CodeVersion, Limits, SchedulerState, Settings
 from forktune.core.states import TrialState
 
 
@@ -26,6 +29,12 @@ class Holder(NamedTuple):
     # The length of the log when it was made.
     made_at: int
     checkpoint: Checkpoint
+
+
+class FormerResult(NamedTuple):
+    trial: int
+    scored: Scored
+    checkpoints: tuple[Checkpoint, ...]
 
 
 class SlowWorkNeeded(BaseException):
@@ -46,71 +55,81 @@ class Index(Protocol):
 IndexT = TypeVar("IndexT", bound=Index)
 
 
+@dataclass(eq=False, repr=False)
 class StudyView:
     """The fold of a study's log. Schedulers and samplers read it; only `fold.apply` writes it."""
 
-    settings: Settings
-
-    def __init__(self) -> None:
-        # How many events are folded in. At 0 the study does not exist yet.
-        self.position = 0
-        # When the events being folded were stored. Whoever has a clock sets it; attempts note it.
-        self.time: float | None = None
-        self.plan = NO_LIMITS
-        self.scheduler_state: SchedulerState | None = None
-        self.trials: list[TrialView] = []
-        self.by_state: dict[TrialState, dict[int, TrialView]] = {state: {} for state in TrialState}
-        self.steps_spent = 0
-        self.cost_spent = 0.0
-        self.seconds_spent = 0.0
-        # Whether any report has given `cost=`. Seconds outside reports are then no cost.
-        self.has_stated_costs = False
-        self.code: CodeVersion | None = None
-        self.last_computed: Computed | None = None
-        # The engine sets it while a request can still be put off without undoing anything.
-        self.may_postpone = False
-        # Sampled and enqueued trials that have started: what `trials` bounds.
-        self.roots = 0
-        self.forks = 0
-        # Those of them that the user asked for, which `max_forks` does not bound.
-        self.user_forks = 0
-        self.cold_forks = 0
-        self.forks_refused = 0
-        # The length of the log when a population last stood still, for its samplers to read.
-        self.boundary_position = 0
-        # Trials that need a worker, in three queues that are served in this order.
-        self.released: OrderedDict[int, None] = OrderedDict()
-        self.ready: OrderedDict[int, None] = OrderedDict()
-        self.enqueued: OrderedDict[int, None] = OrderedDict()
-        self.open_attempts: dict[AttemptId, Attempt] = {}
-        # What each request's token made, so that a retry makes nothing more.
-        self.claims: dict[str, AttemptId] = {}
-        self.enqueues: dict[str, int] = {}
-        # The trials that users' calls made, by a digest of the call.
-        self.calls: dict[str, list[int]] = {}
-        self.stop_requests = 0
-        self.discarded = 0
-        self.sources: list[Source] = []
-        # The first sampled trial, and the one that took the spaces' defaults.
-        self.first_sampled: int | None = None
-        self.baseline: int | None = None
-        # For each parameter, how many trials there were when it was first asked for.
-        self.param_since: dict[str, int] = {}
-        self.has_constraints = False
-        self.managed: dict[str, Holder] = {}
-        # Managed checkpoints that could not be read, and may come back.
-        self.missing: dict[str, Holder] = {}
-        # The best trials that have a result: one, or with several objectives the Pareto front.
-        self.leaders: list[int] = []
-        # What `standings` keeps up, so that finding the best rescans nothing.
-        self.best_ended: list[int] = []
-        self.best_pruned: list[int] = []
-        self.longest_horizon = 0
-        self.furthest_complete = -1.0
-        # Each with the trials that have changed since it was last read.
-        self._indexes: dict[Hashable, tuple[Index, set[int]]] = {}
-        self._levels: list[int] = []
-        self._rankings: dict[int, dict[int, Ranking]] = {}
+    settings: Settings = field(init=False)
+    # How many events are folded in. At 0 the study does not exist yet.
+    position: int = 0
+    # When the events being folded were stored. Whoever has a clock sets it; attempts note it.
+    time: float | None = None
+    plan: Limits = NO_LIMITS
+    scheduler_state: SchedulerState | None = None
+    trials: list[TrialView] = field(default_factory=list)
+    by_state: dict[TrialState, dict[int, TrialView]] = field(
+        default_factory=lambda: {state: {} for state in TrialState}
+    )
+    steps_spent: int = 0
+    cost_spent: float = 0.0
+    seconds_spent: float = 0.0
+    # Whether any report has given `cost=`. Seconds outside reports are then no cost.
+    has_stated_costs: bool = False
+    # The version of the objective that last ran. Its `differs_from` compares it with a trial's.
+    code: CodeVersion | None = None
+    last_computed: Computed | None = None
+    # The engine sets it while a request can still be put off without undoing anything.
+    may_postpone: bool = False
+    # Sampled and enqueued trials that have started: what `trials` bounds.
+    roots: int = 0
+    forks: int = 0
+    # Those of them that the user asked for, which `max_forks` does not bound.
+    user_forks: int = 0
+    cold_forks: int = 0
+    forks_refused: int = 0
+    # The length of the log when a population last stood still, for its samplers to read.
+    boundary_position: int = 0
+    # Trials that need a worker, in three queues that are served in this order.
+    released: OrderedDict[int, None] = field(default_factory=OrderedDict)
+    ready: OrderedDict[int, None] = field(default_factory=OrderedDict)
+    enqueued: OrderedDict[int, None] = field(default_factory=OrderedDict)
+    open_attempts: dict[AttemptId, Attempt] = field(default_factory=dict)
+    # What each request's token made, so that a retry makes nothing more.
+    claims: dict[str, AttemptId] = field(default_factory=dict)
+    enqueues: dict[str, int] = field(default_factory=dict)
+    # The trials that users' calls made, by a digest of the call.
+    calls: dict[str, list[int]] = field(default_factory=dict)
+    stop_requests: int = 0
+    # By owner, the runs that have not closed, killed ones included; and the last that has.
+    runs: dict[str, RunRecord] = field(default_factory=dict)
+    last_run: RunRecord | None = None
+    discarded: int = 0
+    sources: list[Source] = field(default_factory=list)
+    # The first sampled trial, and the one that took the spaces' defaults.
+    first_sampled: int | None = None
+    baseline: int | None = None
+    # For each parameter, how many trials there were when it was first asked for.
+    param_since: dict[str, int] = field(default_factory=dict)
+    # For each constraint, the fingerprints of the objectives that have set it.
+    constraint_names: dict[str, set[str | None]] = field(default_factory=dict)
+    constraints_after_each_report: set[str] = field(default_factory=set)
+    # How many more complete trials returned a value that they never reported than did not.
+    unreported_returns: int = 0
+    # The checkpoints of results that trials gave up when the user had them train on.
+    former_results: list[FormerResult] = field(default_factory=list)
+    rehearsal: Rehearsal = field(default_factory=Rehearsal)
+    # The parameters that forks were found unable to change, each with the reason.
+    frozen: dict[str, str] = field(default_factory=dict)
+    freezes: list[Frozen] = field(default_factory=list)
+    # The trial and replicate that recorded each checkpoint of the user's own.
+    recorded: dict[str, tuple[int, int]] = field(default_factory=dict)
+    managed: dict[str, Holder] = field(default_factory=dict)
+    # Managed checkpoints that could not be read, and may come back.
+    missing: dict[str, Holder] = field(default_factory=dict)
+    # Each with the trials that have changed since it was last read.
+    _indexes: dict[Hashable, tuple[Index, set[int]]] = field(default_factory=dict)
+    _levels: list[int] = field(default_factory=list)
+    _rankings: dict[int, dict[int, Ranking]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -133,6 +152,33 @@ class StudyView:
     def horizon(self) -> int | None:
         return self.settings.horizon
 
+    @property
+    def has_constraints(self) -> bool:
+        return bool(self.constraint_names)
+
+    @property
+    def scores_by_peak(self) -> bool:
+        """Whether a best report is a result. It is not where objectives return something else."""
+        return self.settings.score == "best" and self.unreported_returns <= 0
+
+    @property
+    def leaders(self) -> list[int]:
+        """The best trials that have a result: one, or with several objectives the Pareto front."""
+        from forktune.core.standings import leaders  # It is an index on this view.
+
+        return leaders(self)
+
+    def violation(self, trial: TrialView) -> float:
+        """By how much its result breaks the constraints. Infinite if that could not be known."""
+        from forktune.core.standings import violation
+
+        return violation(self, trial)
+
+    @property
+    def can_resume(self) -> bool:
+        """False once the rehearsal has shown that a resumed trial trains differently."""
+        return not (self.rehearsal.has_failed and self.settings.rehearse)
+
     def rng(self, trial: int, *purpose: int | str) -> Random:
         """A generator that depends only on the study's seed, the trial and the purpose."""
         return derive_rng(self.settings.seed, trial, *purpose)
@@ -150,31 +196,39 @@ class StudyView:
             raise SlowWorkNeeded(key, work)
         return checks.plain("The result", work())
 
+    def horizon_of(self, record: TrialView | Replica) -> int | None:
+        """Return the step at which a trial ends: its own, or else the study's."""
+        return record.own_horizon or self.settings.horizon
+
     def is_final(self, record: TrialView | Replica, step: int) -> bool:
         """Whether a report at `step` leaves the trial, or the replicate, nothing to train."""
-        if (horizon := self.settings.horizon) is None:
+        if (horizon := self.horizon_of(record)) is None:
             return False
         if self.settings.ordered:
             return step >= horizon
         return len(record.curve) + (record.curve.at(step) is None) >= horizon
 
+    def scored(self, trial: TrialView) -> Scored:
+        """Return what the trial ended with, or else what its reports give so far."""
+        if trial.ending and trial.state.finished:
+            return trial.ending
+        if trial.peak and self.scores_by_peak:
+            return trial.scored_at(trial.peak.step)
+        if trial.earlier and trial.keeps_earlier_result:
+            return trial.earlier.scored
+        if trial.last_step is not None and self.settings.ordered:
+            return trial.scored_at(trial.last_step)
+        steps = tuple(replica.last_step or replica.start_step for replica in trial.replicas)
+        own = tuple(map(self.reported_score, trial.replicas))
+        return Scored(None, self.reported_score(trial), steps, own)
+
     def score(self, trial: TrialView) -> tuple[float, ...] | None:
         """Return what the trial ended with, or else what its reports give."""
-        if trial.state.finished:
-            return trial.final_values
-        if trial.peak:
-            return trial.peak.values
-        if trial.earlier and trial.stands_on_earlier:
-            return trial.earlier.values
-        return self.reported_score(trial)
+        return self.scored(trial).values
 
     def scored_step(self, trial: TrialView) -> int | None:
         """Return the step that the trial's score belongs to. Instances have none."""
-        if trial.peak:
-            return trial.peak.step
-        if trial.earlier and trial.stands_on_earlier:
-            return trial.earlier.step
-        return trial.last_step if self.settings.ordered else None
+        return self.scored(trial).step
 
     def reported_score(self, record: TrialView | Replica) -> tuple[float, ...] | None:
         """The last report, or over instances their mean."""
@@ -190,13 +244,20 @@ class StudyView:
         yield from running.values()
         yield from (self.trials[number] for number in self.released if number not in running)
 
+    def is_side_run(self, attempt_id: AttemptId) -> bool:
+        return attempt_id.replicate == self.settings.replicates
+
     def attempt(self, attempt_id: AttemptId) -> Attempt:
+        if self.is_side_run(attempt_id):
+            return self.rehearsal.attempts[attempt_id.number]
         return (
             self.trials[attempt_id.trial].replicas[attempt_id.replicate].attempts[attempt_id.number]
         )
 
     def knows(self, attempt_id: AttemptId) -> bool:
         number, replicate, attempt = attempt_id
+        if self.is_side_run(attempt_id):
+            return attempt < len(self.rehearsal.attempts)
         replicas = self.trials[number].replicas if number < len(self.trials) else []
         return replicate < len(replicas) and attempt < len(replicas[replicate].attempts)
 
@@ -227,6 +288,13 @@ class StudyView:
                 index.update(self, self.trials[number])
             changed.clear()
         return cast(IndexT, index)
+
+    def drop_index(self, key: Hashable) -> None:
+        self._indexes.pop(key, None)
+
+    def drop_rankings(self) -> None:
+        """Forget all that was derived from the order of values."""
+        self._indexes, self._levels, self._rankings = {}, [], {}
 
     def touch(self, trial: TrialView) -> None:
         for _, changed in self._indexes.values():

@@ -1,11 +1,23 @@
 """How numbers and users' text read in reasons and messages."""
 
+import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from itertools import groupby
 
 _MOST_LISTED = 8
+
+
+class Caution(str):
+    """A built-in scheduler's or sampler's warning, which has a code of its own."""
+
+    code: str
+
+    def __new__(cls, code: str, text: str) -> "Caution":
+        caution = super().__new__(cls, text)
+        caution.code = code
+        return caution
 
 
 def show(value: object) -> str:
@@ -62,6 +74,8 @@ def as_argument(value: object) -> str:
     """Return a parameter's value as a program is given it."""
     if isinstance(value, float) and -math.inf < value < 0:
         return format(Decimal(repr(value)), "f")  # argparse takes -5e-05 for an option.
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(value, separators=(",", ":"))
     if value is None or isinstance(value, bool):
         return "" if value is None else str(value).lower()
     return str(value)

@@ -90,9 +90,10 @@ class CachedView:
             self._advance(StudyView(), Head(), head)
 
     def _leads_to(self, view: StudyView, checksum: int, head: Head) -> bool:
-        """A snapshot may be of another history, such as the one before a backup was restored.
+        """Return whether the log's later events follow from this snapshot.
 
-        Later events then fail to fold, or to add up. If they are at fault, they will be again.
+        They do not if it is of another history, such as the one before a backup was restored. If
+        the events themselves are damaged, reading the whole log reports that.
         """
         try:
             self._advance(view, Head(view.position, checksum), head)

@@ -1,36 +1,36 @@
 """Keeping the checkpoint folder in line with the log: deleting what is spent, noticing losses."""
 
+import threading
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
+from forktune.checkpoints import orphans
+from forktune.checkpoints.integrity import DamagedCheckpoint
+from forktune.checkpoints.store import folder_of, makers
 from forktune.core import engine
 from forktune.core.engine import Turn
 from forktune.core.errors import StorageError
-from forktune.core.events import Event
+from forktune.core.events import Checkpoint
 from forktune.core.requests import MarkFound, MarkMissing, Sweep
 from forktune.core.wording import show_trials
-from forktune.driver import folder_owner, orphaned_checkpoints
+from forktune.driver import folder_owner
+from forktune.driver.transactions import Transactions
 from forktune.storage import outages
-from forktune.storage.checkpoints import folder_of
-from forktune.storage.integrity import DamagedCheckpoint
-
-if TYPE_CHECKING:
-    from forktune.driver.driver import Driver
 
 # A sweep looks at every managed checkpoint, so with many it waits for a share of them to change.
 _CHECKPOINTS_PER_CHANGE = 16
+# Embedded ones cost only a little room in the database, so they are swept in batches.
+_EMBEDDED_PER_SWEEP = 64
+# Deleting more than this takes about as long as syncing it did, so no report waits for that.
+_MOST_BYTES_DELETED_AT_ONCE = 2**18
 _CONSEQUENCE = "Such donors are skipped, and unfinished trials train again from an earlier step."
 
 
-class MissingCheckpoint(Exception):
-    """Undoes a request that would have started work from a folder that is not there."""
-
-
 class CheckpointUpkeep:
-    def __init__(self, driver: "Driver") -> None:
+    def __init__(self, driver: Transactions) -> None:
         self._driver = driver
-        self._changes_since_sweep = 0
+        self._changes_since_sweep = self._embedded_since_sweep = 0
         self._owns_folder = False
+        self._deleter: threading.Thread | None = None
 
     def open_folder(self, *, again: bool = False) -> None:
         """Make sure that the folder is this database's, and note what has gone or come back."""
@@ -45,37 +45,53 @@ class CheckpointUpkeep:
             with suppress(StorageError):
                 folder_owner.sign(self._driver)
 
-    def require_present(self, events: list[Event]) -> None:
-        """Raise `MissingCheckpoint` if these events start work from one that is missing."""
-        refs = orphaned_checkpoints.needed_to_start(events)
-        if refs and not all(map(self._driver.store.exists, refs)):
-            raise MissingCheckpoint
-
-    def sweep_if_due(self, turn: Turn) -> None:
+    def sweep_if_due(self, turn: Turn, *, embeds: bool) -> None:
+        """Call it after each request. `embeds` says that its checkpoint went in the database."""
         if managed := len(turn.view.managed):
-            freeing = map(orphaned_checkpoints.may_free_a_checkpoint, turn.events)
-            self._changes_since_sweep += any(freeing)
-            if self._changes_since_sweep * _CHECKPOINTS_PER_CHANGE >= managed:
+            changes = sum(map(orphans.may_free_a_checkpoint, turn.events))
+            self._embedded_since_sweep += embeds
+            self._changes_since_sweep += changes > embeds
+            weight = self._changes_since_sweep * _CHECKPOINTS_PER_CHANGE
+            older = managed - self._embedded_since_sweep
+            is_full = self._embedded_since_sweep >= max(_EMBEDDED_PER_SWEEP, older)
+            if is_full or weight >= max(older, 1):
                 self.sweep(Sweep())
 
     def sweep(self, request: Sweep) -> int:
         """Delete the managed checkpoints that nothing needs, and return how many."""
         self.open_folder()
-        self._changes_since_sweep = 0
-        # Durable, or a power cut could take the log back to a checkpoint that was deleted.
-        refs, _ = self._driver.transact(lambda turn: engine.handle(turn, request), durable=True)
+        self._changes_since_sweep = self._embedded_since_sweep = 0
+        driver, store = self._driver, self._driver.store
+
+        def work(turn: Turn) -> tuple[list[Checkpoint], set[str], list[str]]:
+            held, embedded = dict(turn.view.managed), driver.log.embedded_refs()
+            refs = engine.handle(turn, request)
+            driver.log.drop_embedded(embedded.intersection(refs))
+            kept = makers(embedded.difference(refs)).items()
+            settled = [ref for ref, maker in kept if maker not in turn.view.open_attempts]
+            return [held[ref].checkpoint for ref in refs], embedded, settled
+
+        (freed, embedded, settled), _ = driver.transact(work)
         # A program may still be using its files, so those wait for `delete_orphans`.
-        self._driver.store.delete(ref for ref in refs if ref == folder_of(ref))
-        return len(refs)
+        whole = (each for each in freed if each.ref == folder_of(each.ref))
+        only_embedded = embedded.difference(store.contents()) if embedded else embedded
+        on_disk = [each for each in whole if each.ref not in only_embedded]
+        size = sum(size for each in on_disk for _, size, _ in each.files)
+        self._delete([each.ref for each in on_disk], wait=size <= _MOST_BYTES_DELETED_AT_ONCE)
+        if settled:  # No later report of their attempts can replace them, so they get folders.
+            outages.patiently(lambda: list(map(store.unpack, settled)), driver.patience)
+            driver.transact(lambda _: driver.log.drop_embedded(settled))
+        return len(freed)
 
     def delete_orphans(self) -> None:
         if not self._owns_folder:
             return
         driver = self._driver
+        self._await_deleter()
         stored = outages.patiently(driver.store.contents, driver.patience)
         with driver.reading() as view:
-            refs = orphaned_checkpoints.find(view, stored)
-        driver.store.delete(refs)
+            refs = orphans.find(view, stored)
+        self._delete(refs)
 
     def record_missing(self) -> None:
         """Stop using the checkpoints that are not there."""
@@ -86,7 +102,24 @@ class CheckpointUpkeep:
     def record_damaged(self, damage: DamagedCheckpoint) -> None:
         driver = self._driver
         driver.transact(lambda turn: engine.handle(turn, MarkMissing((damage.ref,))))
-        driver.warn(damage.ref, f"{damage} It is kept but not used. {_CONSEQUENCE}")
+        driver.warn("checkpoint-damaged", f"{damage} It is kept but not used. {_CONSEQUENCE}")
+
+    def _delete(self, refs: list[str], *, wait: bool = True) -> None:
+        if not refs:
+            return
+        # Or a power cut could take the log back to a checkpoint that was deleted.
+        self._driver.log.sync(others_too=True)
+        self._await_deleter()  # So that what is spent cannot pile up.
+        if wait:
+            self._driver.store.delete(refs)
+        else:
+            deleter = threading.Thread(target=self._driver.store.delete, args=(refs,))
+            deleter.start()
+            self._deleter = deleter
+
+    def _await_deleter(self) -> None:
+        if self._deleter:
+            self._deleter.join()
 
     def _absent(self) -> list[str]:
         driver = self._driver
@@ -112,7 +145,7 @@ class CheckpointUpkeep:
                 f"{show_trials(trials)}. {_CONSEQUENCE} Keep that folder with the database; "
                 "checkpoints that are put back are used again."
             )
-            driver.warn(message, message)
+            driver.warn("checkpoint-missing", message)
 
     def _record_found(self) -> None:
         driver, found = self._driver, []

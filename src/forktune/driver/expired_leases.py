@@ -4,7 +4,7 @@ import time
 
 from forktune.core import engine
 from forktune.core.engine import Turn
-from forktune.core.requests import Release
+from forktune.core.requests import CloseRun, Release
 from forktune.core.view import StudyView
 from forktune.storage.leases import ENDED_HERE
 from forktune.storage.log import Log
@@ -30,19 +30,26 @@ def release_expired(turn: Turn, log: Log, spare: str | None) -> None:
             log.drop_lease(owner)
 
 
-def resign(turn: Turn, log: Log, owner: str, reason: str) -> None:
+def resign(log: Log, ending: CloseRun, turn: Turn) -> None:
+    """`ending` is recorded only if the run has not given one of its own."""
     for attempt in list(turn.view.open_attempts.values()):
-        if attempt.owner == owner:
-            engine.handle(turn, Release(attempt.id, reason, counts=False))
-    log.drop_lease(owner)
+        if attempt.owner == ending.owner:
+            engine.handle(turn, Release(attempt.id, "Its run was interrupted.", counts=False))
+    engine.handle(turn, ending)
+    log.drop_lease(ending.owner)
+
+
+def live_owners(log: Log) -> frozenset[str]:
+    """Return the owners whose leases hold. It only reads."""
+    now = time.time()
+    return frozenset(lease.owner for lease in log.leases() if not lease.lapse(now, log.host))
 
 
 def interrupted_trials(view: StudyView, log: Log) -> frozenset[int]:
-    """Return the running trials that the next run would take back. It only reads."""
-    if not view.open_attempts:
-        return frozenset()
-    now = time.time()
-    live = {None, *(lease.owner for lease in log.leases() if not lease.lapse(now, log.host))}
-    attempts = view.open_attempts.values()
-    lost = {attempt.id.trial for attempt in attempts if attempt.owner not in live}
-    return frozenset(lost)
+    """Return the running trials that the next run would take back."""
+    return trials_left(view, live_owners(log)) if view.open_attempts else frozenset()
+
+
+def trials_left(view: StudyView, live: frozenset[str]) -> frozenset[int]:
+    attempts = [each for each in view.open_attempts.values() if not view.is_side_run(each.id)]
+    return frozenset(each.id.trial for each in attempts if each.owner and each.owner not in live)

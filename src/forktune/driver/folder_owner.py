@@ -8,21 +8,18 @@ import json
 import os
 import secrets
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
+from forktune.checkpoints.places import store_for
+from forktune.checkpoints.store import CheckpointStore
+from forktune.checkpoints.transfer import copy_checkpoint
 from forktune.core.engine import Turn
 from forktune.core.events import Configured
 from forktune.core.settings import Settings
+from forktune.driver.transactions import Transactions
 from forktune.storage import open_log
-from forktune.storage.checkpoints import CheckpointStore
-from forktune.storage.places import store_for
-from forktune.storage.transfer import copy_checkpoint
 from forktune.storage.urls import is_url
-
-if TYPE_CHECKING:
-    from forktune.driver.driver import Driver
 
 
 class _Note(msgspec.Struct):
@@ -33,7 +30,7 @@ class _Note(msgspec.Struct):
     paths: list[str] = []
 
 
-def take(driver: "Driver") -> None:
+def take(driver: Transactions) -> None:
     """Note the database as the owner of its folder, or give it a folder of its own."""
     if not (driver.log.path or driver.log.shared):
         return
@@ -41,24 +38,26 @@ def take(driver: "Driver") -> None:
         old = driver.store
         _move_out(driver, old)
         driver.warn(
-            f"folder {old.name}",
+            "folder-not-owned",
             f"{old.place} {doubt}. It is left as it is, and this study goes on in "
             f"{driver.store.place}, with copies of its checkpoints.",
         )
     sign(driver)
 
 
-def sign(driver: "Driver") -> None:
+def sign(driver: Transactions) -> None:
     """Write the note. A folder that the user named is made for it, since copies could share it."""
     if driver.log.path or driver.log.shared:
         store, path = driver.store, driver.log.path
         paths = [str(path), os.path.relpath(path, store.root.resolve())] if path else []
         note = _Note(driver.use_log(driver.log.identity), driver.head.length, paths)
+        # Or after a power cut the note would tell of events that the log has lost.
+        driver.log.sync(others_too=True)
         content = json.dumps(msgspec.to_builtins(note)).encode()
         store.write_owner(content, create=bool(driver.settings.checkpoints))
 
 
-def doubt_about(driver: "Driver") -> str | None:
+def doubt_about(driver: Transactions) -> str | None:
     """Return why the folder may not be this database's, as words that follow its name."""
     store = driver.store
     # Before the log is read, so that what a live run adds meanwhile is in the log too.
@@ -76,7 +75,7 @@ def doubt_about(driver: "Driver") -> str | None:
     return None
 
 
-def _other_owner(driver: "Driver", settings: Settings, note: _Note) -> str | None:
+def _other_owner(driver: Transactions, settings: Settings, note: _Note) -> str | None:
     path, store = driver.log.path, driver.store
     is_same = note.identity == driver.use_log(driver.log.identity)
     if path:
@@ -96,7 +95,7 @@ def _uses(database: Path, settings: Settings, store: CheckpointStore) -> bool:
     return other.place == store.place or other.root.resolve() == store.root.resolve()
 
 
-def _move_out(driver: "Driver", old: CheckpointStore) -> None:
+def _move_out(driver: Transactions, old: CheckpointStore) -> None:
     with driver.reading() as view:
         settings, refs = view.settings, [*view.managed, *view.missing]
     uid = secrets.token_hex(4)
@@ -114,6 +113,6 @@ def _move_out(driver: "Driver", old: CheckpointStore) -> None:
     except BaseException:
         new.delete_all()
         raise
-    driver.transact(switch, durable=True)
+    driver.transact(switch)
     if driver.settings.uid != uid:  # Another process has moved it first.
         new.delete_all()

@@ -7,22 +7,26 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
+from forktune.checkpoints.places import checked_place, store_for
+from forktune.checkpoints.scratch import remove_with
 from forktune.core import checks
 from forktune.core.aggregate import Aggregate
+from forktune.core.cooldown import checked_cooldown
 from forktune.core.engine.setup import settings_after
 from forktune.core.errors import ForktuneError, InvalidArgumentError, StorageError
 from forktune.core.ranking import checked_directions
 from forktune.core.requests import Configure
 from forktune.core.sampler import Sampler
 from forktune.core.scheduler import Scheduler
-from forktune.core.settings import Score, Settings
+from forktune.core.settings import INSTANCE, Score, Settings
+from forktune.core.sizes import checked_size, checked_sizes
 from forktune.driver.cached_view import AlteredError
 from forktune.driver.driver import Driver
 from forktune.driver.plugins import PluginFinder
 from forktune.storage import MEMORY, open_log, study_names
-from forktune.storage.places import checked_place, store_for
-from forktune.storage.scratch import remove_with
 from forktune.storage.urls import hide_passwords, is_url
+
+_DEFAULT_KEEP_BEST = 3
 
 
 def create_or_reopen(
@@ -48,10 +52,18 @@ def create_or_reopen(
     else:
         sampler = (scheduler.default_sampler() if scheduler else None) or default_sampler()
     defaults: dict[str, Any] = {"scheduler": NopScheduler().recipe(), "sampler": sampler.recipe()}
+    defaults["rehearse"] = True
+    if len(given.get("directions", ())) <= 1:
+        defaults["keep_best"] = _DEFAULT_KEEP_BEST
+        if scheduler and given.get("unit") != INSTANCE:
+            defaults["score"] = scheduler.default_score()
     new = Settings(
         name=name,
         uid=secrets.token_hex(4),
         sampler_is_default=sampler_is_default,
+        direction_is_default="directions" not in given,
+        score_is_default="score" not in given,
+        forks_integers=False,
         **(defaults | given),
     )
     driver = Driver(log, PluginFinder(scheduler, sampler))
@@ -108,11 +120,17 @@ def _checked(arguments: dict[str, Any], database: Path | None) -> dict[str, Any]
         "unit": lambda unit: checks.label("unit", unit),
         "horizon": lambda horizon: checks.whole("horizon", horizon, minimum=1),
         "seed": lambda seed: checks.whole("seed", seed),
-        "replicates": lambda replicates: checks.whole("replicates", replicates, minimum=1),
+        "replicates": lambda replicates: checks.whole(
+            "replicates", replicates, minimum=1, maximum=checks.MAX_REPLICATES
+        ),
         "fan_sync_steps": lambda steps: checks.whole("fan_sync_steps", steps, minimum=1),
         "aggregate": lambda how: checks.one_of("aggregate", how, get_args(Aggregate)),
         "score": lambda score: checks.one_of("score", score, get_args(Score)),
         "keep_best": lambda size: checks.whole("keep_best", size, minimum=1),
+        "rehearse": lambda flag: checks.flag("rehearse", flag),
+        "sizes": checked_sizes,
+        "target": lambda size: checked_size("target", size),
+        "cooldown": checked_cooldown,
         "rerun": lambda rerun: rerun,
         "checkpoints": lambda folder: checked_place(folder, database),
     }

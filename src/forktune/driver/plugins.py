@@ -8,10 +8,12 @@ from typing import Generic, TypeVar
 import msgspec
 
 from forktune import __version__
+from forktune.core import checks
+from forktune.core.capabilities import Capabilities
 from forktune.core.errors import InvalidArgumentError, SchedulerError
 from forktune.core.plugin import Plugin, format_1_recipe
 from forktune.core.sampler import Sampler
-from forktune.core.scheduler import FanReportMode, PopulationReportMode, Scheduler
+from forktune.core.scheduler import Scheduler, capabilities_of
 from forktune.core.settings import Recipe, Settings
 
 P = TypeVar("P", bound=Plugin)
@@ -55,8 +57,10 @@ class _Finder(Generic[P]):
 
     def _built_ins(self) -> dict[str, type[P]]:
         # Not at the top, since reading a study needs none of them.
-        found: dict[str, type[P]] = import_module(f"forktune.{self._role}s").BUILT_IN
-        return found
+        package = import_module(f"forktune.{self._role}s")
+        exported = [getattr(package, name) for name in package.__all__]
+        exported.append(import_module(f"forktune.sizes.{self._role}").BUILT_IN)
+        return {kind.stored_name: kind for kind in exported if hasattr(kind, "stored_name")}
 
     def _make(self, recipe: Recipe) -> P:
         if (kind := self._built_ins().get(recipe.name)) is None:
@@ -86,15 +90,19 @@ class _Finder(Generic[P]):
 
 def _check_modes(scheduler: Scheduler, settings: Settings) -> None:
     name = type(scheduler).__name__
-    if settings.replicates > 1 and scheduler.fan_report_mode() is not FanReportMode.AGGREGATE:
+    if not isinstance(scheduler.capabilities, Capabilities):
+        wanted = "a forktune.schedulers.Capabilities"
+        raise checks.refuse("capabilities", wanted, scheduler.capabilities)
+    capabilities = capabilities_of(scheduler)
+    if settings.replicates > 1 and not capabilities.fans:
         raise InvalidArgumentError(
             f"{name} does not take fans. Leave out replicates=, or if it can judge the aggregate "
-            "of several seeds, declare Capabilities(fans=True), or FanReportMode.AGGREGATE."
+            "of several seeds, declare Capabilities(fans=True)."
         )
-    declared = scheduler.population_report_mode() is PopulationReportMode.SYNCHRONOUS
+    declared = capabilities.synchronous
     if declared and type(scheduler).on_population_report is Scheduler.on_population_report:
         raise InvalidArgumentError(
-            f"{name} declares PopulationReportMode.SYNCHRONOUS, but cannot decide for a batch. "
+            f"{name} is declared synchronous, but cannot decide for a batch. "
             "Give it an on_population_report method."
         )
 

@@ -44,3 +44,9 @@ def in_memory(trainer: Trainer, checkpoint: Any) -> Iterator[_MemoryIO]:
         yield memory
     finally:
         trainer.strategy.checkpoint_io = files
+
+
+def capture_whole(trainer: Trainer) -> Any:
+    with in_memory(trainer, {}) as memory:
+        trainer.save_checkpoint(IN_MEMORY, weights_only=False)
+    return memory.checkpoint

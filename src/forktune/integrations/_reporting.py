@@ -1,19 +1,20 @@
 """Reporting from inside a framework's training loop."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
+from forktune.attaching.settings import Misfit, require_same_shapes
 from forktune.core import checks
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.seeds import derive_seed
-from forktune.trial import Trial, attempt_of
+from forktune.trial import Together, Trial, attempt_of
 
 # The name of a metric, or one for each objective.
 Monitor: TypeAlias = str | Sequence[str]
 
 # How a resumed booster differs.
 NEW_SAMPLES = "the library cannot save its generator, so it draws other rows, columns or trees"
-NEW_PATIENCE = "early stopping starts to count again"
 
 
 class Reporter:
@@ -22,15 +23,46 @@ class Reporter:
     def __init__(self, trial: Trial) -> None:
         self.trial = checked_trial(trial)
         self.attempt = attempt_of(trial)
+        self.attempt.saves_at_end = True
 
     @property
     def stopped(self) -> bool:
         return self.attempt.stopped
 
-    def report(
-        self, value: Any, step: int, metrics: Mapping[str, float], make_state: Callable[[], object]
+    @property
+    def is_forked(self) -> bool:
+        """Whether it starts from a donor's checkpoint. It trains on though that stopped early."""
+        start = self.attempt.assignment
+        return start.checkpoint is not None and start.checkpoint == start.parent_checkpoint
+
+    def require_fit(
+        self, saved: Mapping[str, Any], own: Mapping[str, Any], donor: Mapping[str, Any]
     ) -> None:
-        self.trial.report(value, step, state=_Deferred(make_state), metrics=metrics, unwind=False)
+        """Leave unless the shapes are the same. `donor` has the parameters that saved them."""
+        try:
+            require_same_shapes(saved, own)
+        except Misfit as misfit:
+            self.attempt.progress.refuse("the model", misfit, donor)
+
+    def evaluations(self) -> list[Any]:
+        """Return the list of the lineage's evaluations, which is saved with each checkpoint."""
+        history: list[Any] = self.attempt.progress.extras.setdefault("evaluations", [])
+        return history
+
+    def load_state(self) -> Any:
+        """Return the saved state. The integration restores the generators, at the right moment."""
+        self.attempt.progress.keeps_generators = False
+        return self.trial.load_state()
+
+    def report(
+        self,
+        value: Any,
+        step: int,
+        metrics: Mapping[str, float],
+        make_state: Callable[[], object] | Together,
+    ) -> None:
+        state = make_state if isinstance(make_state, Together) else _Deferred(make_state)
+        self.trial.report(value, step, state=state, metrics=metrics, unwind=False)
 
     def end(self, *, trained_since: bool = False) -> None:
         """Leave the objective if the trial has stopped, and otherwise keep what it was scored on.
@@ -42,9 +74,12 @@ class Reporter:
         elif not self.attempt.asked:
             self.attempt.leave()
 
-    def warn_of_resume(self, difference: str) -> None:
-        message = f"A resumed trial differs from one that never stopped: {difference}."
-        self.attempt.link.warn(message, message)
+    def expect_difference(self, difference: str) -> None:
+        """Note how a resume differs. No user could mend that, so it is not rehearsed."""
+        self.attempt.witness.withdraw()
+        if self.attempt.assignment.checkpoint:
+            message = f"A resumed trial differs from one that never stopped: {difference}."
+            self.attempt.link.warn("resume-differs", message)
 
 
 class _Deferred:
@@ -89,3 +124,16 @@ def monitored(metrics: Mapping[str, float], monitor: Monitor | None) -> list[flo
         if name not in metrics:
             raise InvalidArgumentError(checks.unknown("metric to monitor", name, metrics))
     return [metrics[name] for name in names]
+
+
+@contextmanager
+def changed(owner: object, **values: object) -> Iterator[None]:
+    """Set attributes for the length of the block."""
+    before = {name: vars(owner)[name] for name in values if name in vars(owner)}
+    vars(owner).update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del vars(owner)[name]
+        vars(owner).update(before)

@@ -1,7 +1,7 @@
 """scikit-learn's `param_distributions`, as a space that a sampler can learn."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from forktune.core.space import Bool, Categorical, Float, Int
@@ -27,7 +27,9 @@ def is_a_list(values: object) -> bool:
 def _value(trial: Trial, name: str, values: Any) -> Any:
     if hasattr(values, "ppf"):
         value = values.ppf(trial.suggest_float(name, _TAIL, 1 - _TAIL))
-        return int(value) if hasattr(values, "pmf") else float(value)
+        # A discrete distribution may list fractions, and 1.0 can mean another thing than 1.
+        is_whole = hasattr(values, "pmf") and isinstance(values.rvs(random_state=0), Integral)
+        return int(value) if is_whole else float(value)
     if hasattr(values, "rvs"):
         return values.rvs(random_state=trial.suggest_int(name, 0, 2**31 - 1))
     if not is_a_list(values):

@@ -10,7 +10,6 @@ import numpy as np
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.extras import needs_extra
 from forktune.integrations._reporting import (
-    NEW_PATIENCE,
     NEW_SAMPLES,
     Monitor,
     Reporter,
@@ -40,6 +39,7 @@ _ROUNDS = (
     "n_estimators",
     "max_iter",
 )
+_PATIENCE = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
 _SEED = ("seed", "random_seed", "random_state")
 # The seeds of what is drawn anew each round. That of the binning must stay as it was.
 _ROUND_SEEDS = ("bagging_seed", "feature_fraction_seed", "extra_seed", "drop_seed")
@@ -72,22 +72,31 @@ def train(
     if _boosting(params) in ("rf", "random_forest"):
         raise InvalidArgumentError(f"LightGBM cannot resume a random forest. {_PRUNE_ONLY}")
     reporter, callbacks = Reporter(trial), list(options.get("callbacks") or ())
-    saved: lightgbm.Booster | None = trial.load_state()
+    saved: lightgbm.Booster | None = reporter.load_state()
+    _note_differences(reporter, params)
+    callbacks += _early_stopping_in(params)
+    stopping = [each for each in callbacks if hasattr(each, "stopping_rounds")]
+    evaluations = reporter.evaluations() if stopping else []
     if saved is not None:
+        best = _remind(stopping, evaluations, saved, params)
+        if best and not reporter.is_forked:
+            saved.best_iteration = best
+            return saved
         if rounds_left <= 0:
             return saved
         options["init_model"] = saved
-        _warn_of_differences(reporter, params, callbacks)
         callbacks = [
-            _Shifted(each, trial.start_step) if getattr(each, "before_iteration", False) else each
+            _Shifted(each, trial.start_step)
+            if getattr(each, "before_iteration", False) or (evaluations and each in stopping)
+            else each
             for each in callbacks
         ]
     own_set = _rebuilt(train_set)
     options["valid_sets"] = [
         own_set if each is train_set else _rebuilt(each) for each in options.get("valid_sets") or ()
     ]
-    options["callbacks"] = [_SavingCallback(trial, monitor), *callbacks]
-    params = {name: value for name, value in params.items() if name not in _ROUNDS}
+    options["callbacks"] = [_SavingCallback(trial, monitor, evaluations), *callbacks]
+    params = {name: value for name, value in params.items() if name not in _ROUNDS + _PATIENCE}
     booster = lightgbm.train(_seeded(params, trial), own_set, rounds_left, **options)
     reporter.end()
     return booster
@@ -118,17 +127,24 @@ class PruningCallback:
 
 
 class _SavingCallback(PruningCallback):
+    def __init__(self, trial: Trial, monitor: Monitor | None, evaluations: list[Any]) -> None:
+        super().__init__(trial, monitor)
+        self._evaluations = evaluations
+
+    def __call__(self, env: lightgbm.callback.CallbackEnv) -> None:
+        self._evaluations.append((env.iteration, env.evaluation_result_list))
+        super().__call__(env)
+
     def _state(self, model: Any) -> Any:
         return model
 
 
 class _Shifted:
-    """Has a schedule count rounds from the first of the lineage."""
-
-    before_iteration = True
+    """Has a schedule, or early stopping, count rounds from the first of the lineage."""
 
     def __init__(self, inner: Any, start: int) -> None:
         self._inner, self._start, self.order = inner, start, getattr(inner, "order", 0)
+        self.before_iteration = inner.before_iteration
 
     def __call__(self, env: lightgbm.callback.CallbackEnv) -> None:
         self._inner(replace(env, begin_iteration=env.begin_iteration - self._start))
@@ -152,14 +168,36 @@ def _boosting(params: dict[str, Any]) -> str:
     return str(params.get(next(names, ""), "gbdt"))
 
 
-def _warn_of_differences(reporter: Reporter, params: dict[str, Any], callbacks: list[Any]) -> None:
+def _early_stopping_in(params: dict[str, Any]) -> list[Any]:
+    """Return the callback that LightGBM would make for itself, where it could not be reminded."""
+    rounds = next((params[name] for name in _PATIENCE if name in params), None)
+    if not rounds or rounds < 0:
+        return []
+    is_verbose = params.get("verbosity", params.get("verbose", 1)) > 0
+    only_first, delta = params.get("first_metric_only"), params.get("early_stopping_min_delta", 0.0)
+    return [lightgbm.early_stopping(rounds, bool(only_first), is_verbose, delta)]
+
+
+def _remind(
+    stopping: list[Any], evaluations: list[Any], saved: lightgbm.Booster, params: dict[str, Any]
+) -> int | None:
+    """Show early stopping the rounds before a resume. If it stops at the last, return the best."""
+    best = None
+    for iteration, results in evaluations:
+        best, first = None, evaluations[0][0]
+        for each in stopping:
+            try:
+                each(lightgbm.callback.CallbackEnv(saved, params, iteration, first, -1, results))
+            except lightgbm.callback.EarlyStopException as stop:
+                best = stop.best_iteration + 1
+    return best
+
+
+def _note_differences(reporter: Reporter, params: dict[str, Any]) -> None:
     is_goss = "goss" in (_boosting(params), params.get("data_sample_strategy"))
     is_random = is_goss or _boosting(params) == "dart" or params.get("extra_trees")
     if is_random or any(float(params.get(name, 1)) < 1 for name in _SAMPLED):
-        reporter.warn_of_resume(NEW_SAMPLES)
-    is_patient = any(params[name] for name in params if name.startswith("early_stopping"))
-    if is_patient or any(hasattr(each, "stopping_rounds") for each in callbacks):
-        reporter.warn_of_resume(NEW_PATIENCE)
+        reporter.expect_difference(NEW_SAMPLES)
 
 
 def _rebuilt(dataset: lightgbm.Dataset) -> lightgbm.Dataset:

@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from forktune.attaching import generators
 from forktune.core import checks
 from forktune.core.decisions import ShrinkPerturb
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.extras import needs_extra
+from forktune.diagnostics.warning import warn
 from forktune.integrations._reporting import Reporter, resumed_seed, total_steps
 from forktune.trial import Trial
-from forktune.warning import warn
 
 with needs_extra("sb3", "The Stable-Baselines3 integration"):
     import torch
@@ -21,7 +22,9 @@ with needs_extra("sb3", "The Stable-Baselines3 integration"):
     from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
     from stable_baselines3.common.save_util import recursive_getattr
 
-    from forktune.integrations import _torch
+    from forktune.attaching.torch_modules import shrink_and_perturb
+    from forktune.attaching.torch_schedules import AppliedRate
+    from forktune.attaching.torch_tensors import on_cpu, shapes_in
 
 __all__ = ["learn", "restore"]
 
@@ -65,9 +68,13 @@ def learn(
             f"The model has already trained for {model.num_timesteps:,} steps. Build a new one in "
             "the objective: learn loads the trial's checkpoint into it."
         )
-    if (state := trial.load_state()) is not None:
+    if (state := reporter.load_state()) is not None:
+        shapes = shapes_in(state["parameters"]["policy"]), shapes_in(model.policy.state_dict())
+        reporter.require_fit(*shapes, state.get("params", {}))
         _resume(trial, model, state)
-        reporter.warn_of_resume("environments cannot be saved, so it starts new episodes")
+    reporter.expect_difference("environments cannot be saved, so it starts new episodes")
+    optimizer = getattr(model, "actor", model.policy).optimizer
+    reporter.attempt.progress.read_rate = AppliedRate(optimizer).read
     # Or all would share a folder, since none resets its count of steps.
     name = options.get("tb_log_name", type(model).__name__)
     options["tb_log_name"] = f"{name}_trial_{trial.number}" + f"_{trial.replicate}" * bool(
@@ -98,7 +105,7 @@ def restore(model: Model, state: dict[str, Any]) -> Model:
             "This policy was trained on normalized observations, and the model's environment has "
             "no VecNormalize to take their statistics. Wrap it in one, as in training."
         )
-        warn(message)
+        warn("normalizer-missing", message)
     return model
 
 
@@ -136,8 +143,8 @@ class _Reporting(BaseCallback):
             if episodes
         }
         value = self._score(model) if self._score else metrics["ep_rew_mean"]
-        self._reported = model.num_timesteps
-        self._reporter.report(value, self._reported, metrics, lambda: _capture(model))
+        self._reported, params = model.num_timesteps, self._reporter.trial.params
+        self._reporter.report(value, self._reported, metrics, lambda: _capture(model, params))
 
 
 def _listed(callback: Any) -> list[BaseCallback]:
@@ -146,30 +153,31 @@ def _listed(callback: Any) -> list[BaseCallback]:
     return [callback if isinstance(callback, BaseCallback) else ConvertCallback(callback)]
 
 
-def _capture(model: BaseAlgorithm) -> dict[str, Any]:
+def _capture(model: BaseAlgorithm, params: dict[str, Any]) -> dict[str, Any]:
     normalizer = model.get_vec_normalize_env()
     buffer = getattr(model, "replay_buffer", None)
     return {
-        "parameters": _torch.on_cpu(model.get_parameters()),
-        "variables": _torch.on_cpu(_learnt_variables(model)),
+        "parameters": on_cpu(model.get_parameters()),
+        "variables": on_cpu(_learnt_variables(model)),
+        "params": params,
         "progress": _present(model, _PROGRESS),
         "statistics": {} if normalizer is None else _present(normalizer, _STATISTICS),
         "replay": None if buffer is None else _capture_replay(buffer),
-        "generators": _torch.generator_states(),
+        "generators": generators.capture(),
     }
 
 
 def _resume(trial: Trial, model: BaseAlgorithm, state: dict[str, Any]) -> None:
     if isinstance(mode := trial.restart_mode, ShrinkPerturb):
         weights = state["parameters"]["policy"]
-        _torch.shrink_and_perturb(weights, model.policy, mode)
+        shrink_and_perturb(weights, model.policy, mode)
         state["parameters"] = {"policy": weights}  # The moments belong to the old weights.
     restore(model, state)
     if state["replay"]:
         _restore_replay(vars(model)["replay_buffer"], state["replay"])
     # Environments cannot be saved in general. They start new episodes.
     model.set_random_seed(resumed_seed(trial, trial.seed if model.seed is None else model.seed))
-    _torch.restore_generators(state["generators"])
+    generators.restore(state["generators"])
 
 
 def _learnt_variables(model: BaseAlgorithm) -> dict[str, torch.Tensor]:

@@ -16,7 +16,7 @@ from forktune.core.errors import ForktuneWarning, InvalidArgumentError, NotReady
 from forktune.core.extras import needs_extra
 from forktune.core.settings import INSTANCE
 from forktune.integrations import _sklearn_space
-from forktune.schedulers import Auto
+from forktune.schedulers import AshaPruner, Auto
 from forktune.study import Study
 from forktune.trial import Trial
 
@@ -24,6 +24,7 @@ with needs_extra("sklearn", "The scikit-learn integration"):
     from joblib import effective_n_jobs
     from scipy.stats import rankdata
     from sklearn.base import clone, is_classifier
+    from sklearn.exceptions import ConvergenceWarning
     from sklearn.model_selection import ParameterGrid, RandomizedSearchCV, check_cv
     from sklearn.model_selection._validation import (
         _fit_and_score,
@@ -34,7 +35,7 @@ with needs_extra("sklearn", "The scikit-learn integration"):
     from sklearn.utils.parallel import Parallel, delayed
     from sklearn.utils.validation import _check_method_params
 
-    from forktune.integrations._sklearn_growth import Growing, Growth
+    from forktune.integrations._sklearn_growth import STEPS, Growth
 
 __all__ = ["SearchCV"]
 
@@ -45,7 +46,9 @@ _COLUMNS = ("test_scores", "train_scores", "fit_time", "score_time")
 @dataclass
 class _Candidate:
     params: dict[str, Any]
-    # The steps that it has had, and the latest result on each fold that it has met.
+    # Unfitted, as it would be refitted.
+    estimator: Any
+    # The step that it has reached, and the latest result on each fold that it has met.
     step: int = 0
     results: dict[int, Result] = field(default_factory=dict)
 
@@ -54,11 +57,13 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
     """As `RandomizedSearchCV`, but it learns where to search, and drops poor candidates early.
 
     By default a candidate meets the folds one at a time, and goes on only while it ranks well.
-    With `resource`, such as "n_estimators" or "max_iter", it instead grows on all folds towards
-    the estimator's own value of that parameter, which needs `warm_start` or `partial_fit`.
+    With `resource`, such as "n_estimators" or "max_iter", it is instead scored on all folds with
+    1/9, 1/3 and then all of its own value of that parameter. Each score is that of the model
+    that one fit gives: ensembles are grown where that gives the same, and others fitted afresh.
 
     In `cv_results_`, a candidate that was dropped has NaN for its mean scores, and ranks behind
     all that finished. `n_resources` has the folds, or the resource, that each one got.
+    A `refit` function is shown only the candidates that finished.
 
     >>> from scipy.stats import loguniform
     >>> from sklearn.datasets import load_iris
@@ -135,7 +140,7 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
             return_estimator=bool(self.resource),
             error_score=self.error_score,
         )
-        growth = Growth(self.estimator, self.resource, y) if self.resource else None
+        growth = Growth(self.estimator, self.resource) if self.resource else None
         candidates = self._search(evaluate, splits, growth)
         self._record(candidates, growth)
         self.scorer_ = getattr(scorers, "_scorers", scorers)
@@ -154,9 +159,17 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
         """Keep a trial for each job, and move them all on by a step at a time."""
         tables, trials = self._space()
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        unit, horizon = ("step", growth.steps) if growth else (INSTANCE, len(splits))
-        settings = {"direction": "maximize", "unit": unit, "horizon": horizon, "seed": seed}
-        study = Study("SearchCV", storage=":memory:", scheduler=Auto(), **settings)  # type: ignore[arg-type]
+        study = Study(
+            "SearchCV",
+            storage=":memory:",
+            # Auto drops too few on such short curves to pay for fitting afresh.
+            scheduler=AshaPruner(min_resource=1, reduction_factor=3) if growth else Auto(),
+            direction="maximize",
+            score="last",  # It is the whole fit that is refitted.
+            unit="step" if growth else INSTANCE,
+            horizon=self._horizon(),
+            seed=seed,
+        )
         width = math.ceil(effective_n_jobs(self.n_jobs) / (len(splits) if growth else 1))
         candidates: dict[int, _Candidate] = {}
         running: list[Trial] = []
@@ -166,28 +179,29 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
         ):
             while running := [*running, *_asked(study, trials, width - len(running))]:
                 for trial in running:
-                    params = _sklearn_space.draw(trial, tables)
-                    candidates.setdefault(trial.number, _Candidate(params))
+                    if trial.number not in candidates:
+                        params = _sklearn_space.draw(trial, tables)
+                        candidates[trial.number] = _Candidate(params, self._built(params))
                 work = [
-                    (candidate, fold)
+                    (candidate, *fit)
                     for candidate in (candidates[trial.number] for trial in running)
-                    for fold in (range(len(splits)) if growth else [candidate.step])
+                    for fit in _next_fits(candidate, growth, len(splits))
                 ]
                 results = parallel(
-                    delayed(evaluate)(
-                        self._estimator_for(each, fold, growth),
-                        train=splits[fold][0],
-                        test=splits[fold][1],
+                    delayed(evaluate if is_whole else partial(_unconverged, evaluate))(
+                        estimator, train=splits[fold][0], test=splits[fold][1]
                     )
-                    for each, fold in work
+                    for _, fold, estimator, is_whole in work
                 )
-                for (candidate, fold), result in zip(work, results, strict=True):
+                for (candidate, fold, *_), result in zip(work, results, strict=True):
                     _add(candidate, fold, result)
                 running = [t for t in running if self._goes_on(study, t, candidates[t.number])]
         return list(candidates.values())
 
+    def _horizon(self) -> int:
+        return STEPS[-1] if self.resource else int(self.n_splits_)
+
     def _goes_on(self, study: Study, trial: Trial, candidate: _Candidate) -> bool:
-        candidate.step += 1
         latest = (
             candidate.results.values() if self.resource else [candidate.results[candidate.step - 1]]
         )
@@ -215,12 +229,6 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
     def _built(self, params: dict[str, Any]) -> Any:
         return clone(self.estimator).set_params(**clone(params, safe=False))
 
-    def _estimator_for(self, candidate: _Candidate, fold: int, growth: Growth | None) -> Any:
-        if growth and candidate.step:
-            return candidate.results[fold]["estimator"]
-        built = self._built(candidate.params)
-        return Growing(built, growth) if growth else built
-
     def _score_of(self, result: Result) -> float:
         """Return the score that guides the search: that of `refit`, or else the first."""
         if not isinstance(scores := result["test_scores"], dict):
@@ -244,10 +252,12 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
             for fold in folds
         ]
         steps = np.array([each.step for each in candidates])
-        amounts = {"n_resources": list(map(growth.amount, steps)) if growth else steps}
+        used = (
+            [growth.amount(each.estimator, each.step) for each in candidates] if growth else steps
+        )
         with warnings.catch_warnings(action="ignore"):  # Of the folds that were never met.
             results = self._format_results(
-                [each.params for each in candidates], len(folds), rows, amounts
+                [each.params for each in candidates], len(folds), rows, {"n_resources": used}
             )
             for name in ("fit_time", "score_time"):
                 times = np.reshape([row[name] for row in rows], (-1, len(folds)))
@@ -255,11 +265,14 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
                     np.nanmean(times, 1),
                     np.nanstd(times, 1),
                 )
-            _rank_dropped_last(results, steps, growth.steps if growth else len(folds), folds)
+            _rank_dropped_last(results, steps, self._horizon(), folds)
         self.cv_results_ = results
         metric = self.refit if self.multimetric_ else "score"
         if self.refit or not self.multimetric_:
-            self.best_index_ = self._select_best_index(self.refit, metric, results)
+            # A function such as argmax would take the NaN of one that was dropped for the best.
+            shown = np.flatnonzero((steps == steps.max()) | (not callable(self.refit)))
+            choice = self._select_best_index(self.refit, metric, _rows(results, shown))
+            self.best_index_ = shown[choice]
             self.best_params_ = results["params"][self.best_index_]
             if not callable(self.refit):
                 self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
@@ -268,6 +281,39 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
 def _asked(study: Study, trials: int, most: int) -> Iterator[Trial]:
     with suppress(NotReady):
         yield from islice(iter(partial(study.ask, trials=trials), None), most)
+
+
+def _next_fits(
+    candidate: _Candidate, growth: Growth | None, folds: int
+) -> list[tuple[int, Any, bool]]:
+    """Move it on a step. Return each fold to fit, its estimator, and whether that fit is whole."""
+    built, before = candidate.estimator, candidate.step
+    if not growth:
+        candidate.step += 1
+        return [(before, clone(built), True)]
+    step = candidate.step = next(step for step in STEPS if step > before)
+    amount = growth.amount(built, step)
+    if amount == growth.amount(built, before):
+        return []
+    fitted = {
+        fold: result["estimator"]
+        for fold, result in candidate.results.items()
+        if not result["fit_error"]
+    }
+    is_whole = amount == growth.amount(built, STEPS[-1])
+    return [(fold, growth.to_fit(built, step, fitted.get(fold)), is_whole) for fold in range(folds)]
+
+
+def _unconverged(evaluate: Callable[..., Result], estimator: Any, **split: Any) -> Result:
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return evaluate(estimator, **split)
+
+
+def _rows(results: Result, indexes: Any) -> Result:
+    return {
+        key: [column[index] for index in indexes] if isinstance(column, list) else column[indexes]
+        for key, column in results.items()
+    }
 
 
 def _add(candidate: _Candidate, fold: int, result: Result) -> None:

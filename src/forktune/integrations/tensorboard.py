@@ -9,10 +9,10 @@ from typing import Any
 
 from forktune.core import checks
 from forktune.core.extras import needs_extra
-from forktune.core.results import FrozenTrial
+from forktune.core.result import FrozenTrial, Result
 from forktune.core.settings import INSTANCE
-from forktune.integrations._tracking import numbered
-from forktune.runs.listeners import Event
+from forktune.integrations._tracking import numbered, scalars_of, tracked
+from forktune.running.listeners import Event
 from forktune.storage import absolute_path
 from forktune.study import Study
 
@@ -49,7 +49,7 @@ class TensorBoardListener:
             scalars = _scalars(event.values, event.metrics, event.params)
             self._append(event.trial, [_point(self._step(event.trial, event.step), scalars)])
         elif event.kind in ("paused", "ended") and event.values:
-            self._append(event.trial, _closing(event))
+            self._append(event.trial, _closing(event.step, *tracked(self._study, event.trial)))
 
     def _opening(self, event: Event) -> Iterator[Any]:
         if event.trial not in self._curve_kind:
@@ -105,11 +105,14 @@ def _scalars(
     }
 
 
-def _closing(event: Event) -> Iterator[Any]:
-    """Return the score and the parameters, for the HParams table."""
-    yield _point(event.step, numbered("score", event.values or ()))
-    shown = {name: "None" if value is None else value for name, value in event.params.items()}
-    yield _record(step=event.step, summary=hparams_pb(shown, trial_id=f"trial-{event.trial:04d}"))
+def _closing(step: int, trial: FrozenTrial, result: Result) -> Iterator[Any]:
+    """Return the result and the parameters, for the HParams table."""
+    yield _point(step, scalars_of(result))
+    shown = {
+        name: value if isinstance(value, int | float) else str(value)
+        for name, value in trial.params.items()
+    }
+    yield _record(step=step, summary=hparams_pb(shown, trial_id=f"trial-{trial.number:04d}"))
 
 
 def _point(step: int, scalars: Mapping[str, float]) -> Any:

@@ -4,7 +4,6 @@ from typing import Any
 
 from forktune.core.extras import needs_extra
 from forktune.integrations._reporting import (
-    NEW_PATIENCE,
     NEW_SAMPLES,
     Monitor,
     Reporter,
@@ -17,10 +16,11 @@ from forktune.trial import Trial
 
 with needs_extra("xgboost", "The XGBoost integration"):
     import xgboost
+    from xgboost.callback import EarlyStopping
 
 __all__ = ["PruningCallback", "train"]
 
-_COUNT_SAVED_ROUNDS = (xgboost.callback.EarlyStopping, xgboost.callback.TrainingCheckPoint)
+_COUNT_SAVED_ROUNDS = (EarlyStopping, xgboost.callback.TrainingCheckPoint)
 _SAMPLED = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
 
@@ -40,20 +40,27 @@ def train(
     default is the last metric on the last of `evals`. The saved state is the booster.
     """
     rounds_left = total_steps(trial, "num_boost_round", num_boost_round) - trial.start_step
-    saved: xgboost.Booster | None = trial.load_state()
+    reporter = Reporter(trial)
+    saved: xgboost.Booster | None = reporter.load_state()
     if saved is not None:
         if rounds_left <= 0:
             return saved
         # The trees alone. A whole booster would bring the donor's training parameters.
         options["xgb_model"] = saved.save_raw("ubj")
-    callbacks, reporter = list(options.get("callbacks") or ()), Reporter(trial)
+    callbacks = list(options.get("callbacks") or ())
+    if rounds := options.pop("early_stopping_rounds", None):
+        callbacks.append(EarlyStopping(rounds=rounds, maximize=options.get("maximize")))
+    stopping = [each for each in callbacks if isinstance(each, EarlyStopping)]
+    _note_differences(reporter, dict(params))
     if saved is not None:
-        _warn_of_differences(reporter, params, options)
         callbacks = [
             each if isinstance(each, _COUNT_SAVED_ROUNDS) else _Shifted(each, trial.start_step)
             for each in callbacks
         ]
-    options["callbacks"] = [_SavingCallback(trial, monitor), *callbacks]
+    if stopping:
+        callbacks.append(_Reminder(reporter, stopping))
+    saving = _SavingCallback(trial, monitor, reporter.evaluations() if stopping else [])
+    options["callbacks"] = [saving, *callbacks]
     params = dict(params)
     seed = params.pop("random_state", params.get("seed", trial.seed))
     params["seed"] = seed if saved is None else resumed_seed(trial, seed)
@@ -88,10 +95,16 @@ class PruningCallback(xgboost.callback.TrainingCallback):
 
 
 class _SavingCallback(PruningCallback):
-    _latest: tuple[int, Any] | None = None
+    def __init__(self, trial: Trial, monitor: Monitor | None, evaluations: list[Any]) -> None:
+        super().__init__(trial, monitor)
+        self._evaluations = evaluations
+        self._latest: tuple[int, Any] | None = None
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
         self._latest = (epoch, evals_log)
+        self._evaluations.append(
+            {data: {name: log[name][-1:] for name in log} for data, log in evals_log.items()}
+        )
         return super().after_iteration(model, epoch, evals_log)
 
     def after_training(self, model: Any) -> Any:
@@ -103,6 +116,20 @@ class _SavingCallback(PruningCallback):
 
     def _state(self, model: Any) -> Any:
         return model
+
+
+class _Reminder(xgboost.callback.TrainingCallback):
+    """Shows early stopping the rounds before a resume, so that it stops where it would have."""
+
+    def __init__(self, reporter: Reporter, stopping: list[EarlyStopping]) -> None:
+        self._earlier, self._stopping = list(reporter.evaluations()), stopping
+        self._may_stop = not reporter.is_forked
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        earlier, self._earlier, verdicts = self._earlier, [], []
+        for past_epoch, log in enumerate(earlier, -len(earlier)):
+            verdicts = [each.after_iteration(model, past_epoch, log) for each in self._stopping]
+        return self._may_stop and any(verdicts)
 
 
 class _Shifted(xgboost.callback.TrainingCallback):
@@ -127,10 +154,6 @@ class _Shifted(xgboost.callback.TrainingCallback):
         return self._inner.after_training(model)
 
 
-def _warn_of_differences(reporter: Reporter, params: Any, options: dict[str, Any]) -> None:
-    params, callbacks = dict(params), options.get("callbacks") or ()
+def _note_differences(reporter: Reporter, params: dict[str, Any]) -> None:
     if any(float(params.get(name, 1)) < 1 for name in _SAMPLED) or params.get("rate_drop"):
-        reporter.warn_of_resume(NEW_SAMPLES)
-    stops_early = any(isinstance(each, xgboost.callback.EarlyStopping) for each in callbacks)
-    if stops_early or options.get("early_stopping_rounds"):
-        reporter.warn_of_resume(NEW_PATIENCE)
+        reporter.expect_difference(NEW_SAMPLES)

@@ -36,12 +36,3 @@ def evenly(items: Array, count: int) -> Array:
     if len(items) <= count:
         return items
     return np.asarray(items[np.linspace(0, len(items) - 1, count).round().astype(int)])
-
-
-def non_dominated(losses: Array) -> Array:
-    """Return the indexes of the rows that no other beats, with one of each set of equals."""
-    left, front = np.lexsort(losses.T[::-1]), []
-    while len(left):
-        front.append(left[0])
-        left = left[(losses[left] < losses[left[0]]).any(axis=1)]
-    return np.array(front, int)

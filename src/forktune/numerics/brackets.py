@@ -6,12 +6,8 @@ from functools import cache
 from itertools import accumulate
 
 from forktune.core import checks
-from forktune.numerics.ladder import DEFAULT_REDUCTION_FACTOR, RungLadder, checked_factor
-
-
-def crc32_ieee(data: bytes) -> int:
-    """Return the CRC-32 of IEEE 802.3, with the reflected polynomial 0xEDB88320."""
-    return zlib.crc32(data)
+from forktune.numerics.atune import DEFAULT_REDUCTION_FACTOR
+from forktune.numerics.ladder import RungLadder, checked_factor
 
 
 def bracket_of(
@@ -25,7 +21,7 @@ def bracket_of(
     Of N brackets, the one with s halvings has the weight ceil(N·η^s/(s+1)).
     """
     bounds = _weight_bounds(brackets, reduction_factor)
-    return bisect_right(bounds, crc32_ieee(f"{study_name}_{trial_number}".encode()) % bounds[-1])
+    return bisect_right(bounds, zlib.crc32(f"{study_name}_{trial_number}".encode()) % bounds[-1])
 
 
 def bracket_sizes(brackets: int, factor: int) -> list[int]:

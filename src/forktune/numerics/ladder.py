@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 from forktune.core import checks
 from forktune.core.ranking import Direction, Ranking, rank_key
-
-DEFAULT_REDUCTION_FACTOR = 3
-MIN_REDUCTION_FACTOR = 2
+from forktune.numerics.atune import DEFAULT_REDUCTION_FACTOR, MIN_REDUCTION_FACTOR
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,19 @@ import os
 import threading
 from functools import cache
 
-from forktune.programs.rank_messages import SOCKET_VARIABLE
+from forktune.core.errors import InvalidArgumentError
+from forktune.running.launchers import OBJECTIVE_VARIABLE
+from forktune.running.objective import RUNNING
 from forktune.trial import Trial
-from forktune.workers.objective import RUNNING
+from forktune.trial.attempt import ONE_PROCESS_ONLY
 
 
 def current_trial() -> Trial:
     """Return the trial that this program was started for, by `command =` or by `Subprocess`.
 
     When it must stop, `report` exits the program with status 0. With several ranks, as under
-    `torchrun`, each gets the same parameters, checkpoint folder and decisions. Each must call
-    `report`, and rank 0's values and `state=` are the ones that count.
+    `torchrun` or `srun`, each gets the same parameters, checkpoint folder and decisions, whichever
+    machine it is on. Each must call `report`, and rank 0's values and `state=` count.
 
     Run by hand, a program gets a stand-in that gives each parameter its default, never stops it
     and saves nothing. Inside an objective, it is that objective's trial.
@@ -34,10 +36,14 @@ def current_trial() -> Trial:
 
 @cache
 def _of_this_program() -> Trial:
-    if SOCKET_VARIABLE in os.environ:
+    from forktune.programs.dialing import has_a_supervisor
+
+    if has_a_supervisor():
         from forktune.programs.rank import this_attempt
 
         return Trial(this_attempt())
+    if OBJECTIVE_VARIABLE in os.environ:
+        raise InvalidArgumentError(ONE_PROCESS_ONLY)
     from forktune.programs.stand_in import StandInAttempt
 
     return Trial(StandInAttempt())

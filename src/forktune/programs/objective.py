@@ -2,34 +2,31 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from forktune.core import checks
 from forktune.core.checks import Scalar
+from forktune.core.compound import as_given
 from forktune.core.decisions import ShrinkPerturb
 from forktune.core.errors import InvalidArgumentError, ProgramError
-from forktune.core.space import Space, checked_spaces
+from forktune.core.space import Space
 from forktune.programs.protocol import (
     MARKER,
-    Line,
-    Message,
-    compile_metric,
-    malformed,
-    match_metric,
-    parse_report,
 )
+from forktune.programs.saved_files import SavedFiles
+from forktune.programs.space import ConditionalSpace, parameters_for
 from forktune.programs.template import render
+from forktune.programs.unchanged import UnchangedScript
 from forktune.programs.workspace import Workspace
+from forktune.running.launchers import for_a_program, names_a_launcher
+from forktune.running.objective import ExternalObjective
 from forktune.storage import absolute_path
-from forktune.trial import Trial, attempt_of
-from forktune.workers.objective import ExternalObjective
-
-if TYPE_CHECKING:
-    from forktune.programs.process import ProgramProcess
-    from forktune.programs.supervisor import Supervisor
+from forktune.trial import Trial, Unwind, attempt_of
+from forktune.trial.attempt import AttemptLost
 
 DEFAULT_GRACE = 3.0
 
@@ -56,7 +53,10 @@ class Subprocess(ExternalObjective):
 
     The program prints `forktune: {"step": 3, "value": 0.91}` lines; or `metric` is a regular
     expression, with the groups `value` and optionally `step`, that finds them in what it prints
-    anyway. A Python program can call `current_trial()` instead, and then needs no `space`. It runs
+    anyway. Such a script pauses and forks if `checkpoint` names the file or folder that it saves,
+    and `first_step` is 0 if it counts from there.
+
+    A Python program can call `current_trial()` instead, and then needs no `space`. It runs
     in `cwd`. To stop it, all its processes get SIGTERM, and after `grace` seconds
     SIGKILL.
 
@@ -74,70 +74,104 @@ class Subprocess(ExternalObjective):
         metric: str | None = None,
         cwd: str | os.PathLike[str] = ".",
         grace: float = DEFAULT_GRACE,
+        checkpoint: str | None = None,
+        first_step: int = 1,
     ) -> None:
         if not isinstance(command, list | tuple) or not command:
             wanted = 'a list of arguments, such as ["python", "train.py"], as no shell reads it'
             raise checks.refuse("command", wanted, command)
         self._command = [_argument(argument) for argument in command]
-        self._space = checked_spaces({} if space is None else space)
-        self._metric = None if metric is None else compile_metric(metric)
+        space = {} if space is None else space
+        self._space = space if isinstance(space, ConditionalSpace) else ConditionalSpace(space)
+        self._script = None
+        if metric is not None:
+            self._script = UnchangedScript(self._command, metric, checkpoint, first_step)
+        elif checkpoint is not None or first_step != 1:
+            raise InvalidArgumentError("checkpoint and first_step go with metric. Add that.")
+        self.is_unchanged = metric is not None
+        self._silence = "no line matched metric" if metric else f"it printed no {MARKER} line"
         self.folder = absolute_path("cwd", cwd)
         self.grace = checks.finite("grace", grace, minimum=0)
         if not self.folder.is_dir():
             raise checks.refuse("cwd", "a folder that exists", str(self.folder))
-        samples = {name: each.from_unit(0.5) for name, each in self._space.items()}
-        render(self._command, dict.fromkeys(_FACTS) | samples)
+        samples = {name: as_given(each.from_unit(0.5)) for name, each in self._space.items()}
+        # Whether the study has these is known only once there is a trial.
+        later = re.findall(r"\{(size\.[\w./-]+|cooldown\b)", f"{self._command} {checkpoint}")
+        render(self._command, dict.fromkeys([*_FACTS, *later]) | samples)
+        render([checkpoint or ""], dict.fromkeys([*_FACTS, *later, "step"]) | samples)
+
+    def check_sharing(self, workers: int, replicates: int) -> None:
+        if self._script:
+            self._script.check_sharing(workers, replicates)
 
     def definition(self) -> list[object]:
         """Return the command, the metric, and the text of the scripts that the command names."""
         scripts = (_script_text(self.folder / argument) for argument in self._command)
         # The program itself is often a path that differs between machines.
         arguments = [Path(self._command[0]).name, *self._command[1:]]
-        return [arguments, self._metric and self._metric.pattern, *scripts]
+        return [arguments, self._script and self._script.metric.pattern, *scripts]
 
     def __call__(self, trial: Trial) -> Any:
         # Here, since most users of forktune never need what these import.
+        from forktune.programs.entrances import Entrances
+        from forktune.programs.following import Follower
         from forktune.programs.process import ProgramProcess
         from forktune.programs.supervisor import Supervisor
-        from forktune.workers.process_tree import fate
+        from forktune.running.executors.process_tree import fate
 
         attempt = attempt_of(trial)
-        params = attempt.suggest_all(self._space)
+        params = parameters_for(attempt, self._space)
         workspace = Workspace(attempt, self.folder)
         facts = describe_start(trial) | {"checkpoint_dir": str(workspace.folder)}
-        command = render(self._command, facts | params)
-        supervisor = Supervisor(attempt, self.grace)
-        with workspace.log.open("wb", buffering=0) as log, supervisor.listening() as variables:
+        absent, script, files = self._space.keys() - params.keys(), self._script, None
+        if script and script.checkpoint:
+            if kept := trial.checkpoint:
+                facts["checkpoint"] = script.start_from(kept, facts | params, self.folder)
+            absent |= set() if kept else {"checkpoint"}
+            files = SavedFiles(
+                script.checkpoint, dict.fromkeys(absent) | facts | params, self.folder
+            )
+        command = render(self._command, facts | params, absent)
+        command, more_variables = self._launch(trial, command, params, workspace.folder)
+        supervisor = Supervisor(attempt, self.grace, workspace.folder)
+        has_launcher = self._has_launcher()
+        environment = for_a_program(_environment(facts, params), has_launcher=has_launcher)
+        with (
+            workspace.log.open("wb", buffering=0) as log,
+            closing(supervisor),
+            Entrances(is_local=self.is_unchanged, has_launcher=has_launcher) as entrances,
+        ):
             try:
                 process = ProgramProcess(
                     command,
-                    _environment(facts, params) | variables,
+                    environment | entrances.variables | more_variables,
                     self.folder,
                     log,
                     grace=self.grace,
-                    answers=self._metric is None,
+                    answers=script is None,
                 )
             except (OSError, ValueError) as error:
                 cause = getattr(error, "strerror", None) or error
                 raise ProgramError(
                     f"Cannot start {command[0]!r} in {self.folder}: {cause}."
                 ) from None
-            fault, value = None, None
+            fault, follower = None, Follower(process, trial, workspace, supervisor)
             try:
-                supervisor.serve_through(process.selector)
-                value = self._follow(process, trial, workspace, supervisor)
+                entrances.serve_through(process.selector, supervisor.admit)
+                follower.read_metric(script, files) if script else follower.read_reports()
             except InvalidArgumentError as error:
                 fault = str(error)
             finally:
+                supervisor.roster.close()
                 status = process.end()
+            supervisor.dismiss_other_machines()
         if not (fault or attempt.stopped):
             if status:
                 fault = f"The program {fate(status)}."
-            elif value is None and not (attempt.has_reported or trial.start_step):
-                wanted = (
-                    "no line matched metric" if self._metric else f"it printed no {MARKER} line"
-                )
-                fault = f"The program exited with status 0 but gave no result: {wanted}."
+            elif follower.final is None and not (attempt.has_reported or trial.start_step):
+                fault = f"The program exited with status 0 but gave no result: {self._silence}."
+        if cause := supervisor.interruption(has_failed=bool(fault)):
+            raise Unwind(AttemptLost(f"{cause} Its log is {workspace.log}."))
         if fault:
             workspace.blame_a_full_disk()
             raise ProgramError(
@@ -145,72 +179,19 @@ class Subprocess(ExternalObjective):
             )
         if supervisor.finish and not attempt.stopped:
             attempt.saver.adopt(supervisor.finish.checkpoint)
-        return value
+        return follower.final
 
-    def _follow(
-        self,
-        process: "ProgramProcess",
-        trial: Trial,
-        workspace: Workspace,
-        supervisor: "Supervisor",
-    ) -> Any:
-        """Pass on its reports until it exits or must stop, and return its final value, if any."""
-        final, attempt = None, attempt_of(trial)
-        # A shell's trace repeats each report on stderr, so only one that is there alone is lost.
-        steps: dict[str, set[int | None]] = {"stdout": set(), "stderr": set()}
+    def _has_launcher(self) -> bool:
+        """Whether the command, or a shell script that it names, may use other machines."""
+        paths = (self.folder / each for each in self._command if not each.endswith(".py"))
+        words = (word for path in paths for word in _script_text(path) or ())
+        return names_a_launcher([*self._command, *(w.decode(errors="replace") for w in words)])
 
-        def goes_on() -> bool:
-            supervisor.check()
-            return not attempt.stopped
-
-        for stream, line in process.lines(goes_on):
-            if (message := self._read(stream, line)) is None:
-                continue
-            if not self._metric:
-                steps[stream].add(message.step)
-                if stream == "stderr":
-                    continue
-            try:
-                if message.checkpoint:
-                    workspace.record(message.checkpoint)
-                for name, value in (message.constraints or {}).items():
-                    trial.set_constraint(name, value)
-                if message.step is None:
-                    final = checks.objective_values(message.value, len(trial.directions))
-                else:
-                    trial.report(
-                        message.value,
-                        message.step,
-                        metrics=message.metrics,
-                        cost=message.cost,
-                        unwind=False,
-                    )
-            except InvalidArgumentError as error:
-                hint = str(error).replace("trial.steps()", "the steps after FORKTUNE_START_STEP")
-                raise malformed(line.text, hint) from None
-            if message.wait:
-                process.answer("stop" if attempt.stopped else "continue")
-            if attempt.stopped:
-                if message.wait:
-                    process.let_exit()
-                return final
-        supervisor.check()
-        if attempt.stopped:
-            process.let_exit()
-        if steps["stdout"] and steps["stderr"] - steps["stdout"]:
-            attempt.link.warn(
-                "stderr",
-                f"Trial {trial.number} printed {MARKER} lines to stderr, and only those on stdout "
-                "are read. Print all of its reports there.",
-            )
-        return final
-
-    def _read(self, stream: str, line: Line) -> Message | None:
-        if self._metric:
-            return None if line.redrawn else match_metric(self._metric, line.text)
-        with suppress(InvalidArgumentError) if stream == "stderr" else nullcontext():
-            return parse_report(line.text)
-        return None
+    def _launch(
+        self, trial: Trial, command: Sequence[str], params: Mapping[str, Any], folder: Path
+    ) -> tuple[list[str], dict[str, str]]:
+        """Return the command as it is run, and any further variables for its environment."""
+        return list(command), {}
 
 
 def describe_start(trial: Trial) -> dict[str, Scalar]:
@@ -227,6 +208,8 @@ def describe_start(trial: Trial) -> dict[str, Scalar]:
         "restart_mode": None if mode is None else "shrink_perturb" if shrinks else "fresh",
         "shrink": shrinks.shrink if shrinks else None,
         "noise": shrinks.noise if shrinks else None,
+        **{f"size.{key}": value for key, value in trial.size.items()},
+        **({"cooldown": share} if (share := attempt_of(trial).assignment.cooldown) else {}),
     }
 
 
@@ -234,9 +217,10 @@ def _environment(facts: Mapping[str, Scalar], params: Mapping[str, Scalar]) -> d
     # Python holds back what it prints to a pipe, unless told not to.
     environment = os.environ | {"PYTHONUNBUFFERED": "1", "FORKTUNE_PARAMS": json.dumps(params)}
     for name, value in facts.items():
-        environment.pop(f"FORKTUNE_{name.upper()}", None)
+        variable = re.sub(r"\W", "_", f"FORKTUNE_{name.upper()}")
+        environment.pop(variable, None)
         if value is not None:
-            environment[f"FORKTUNE_{name.upper()}"] = str(value)
+            environment[variable] = str(value)
     return environment
 
 

@@ -1,20 +1,29 @@
 """What the processes of a Python program say to its supervisor, besides the engine's requests.
 
-Each message is sent as (rank, ranks, message), and is answered once.
+Each message is sent as (place, message), and is answered once.
 """
 
+import signal
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
 
+from forktune.checkpoints.store import CheckpointStore
 from forktune.core.errors import ForktuneError
 from forktune.core.requests import Assignment, Finish
-from forktune.storage.checkpoints import CheckpointStore
+from forktune.running.signals import sigint_ends_the_job
 
-SOCKET_VARIABLE, VERSION_VARIABLE = "FORKTUNE_SOCKET", "FORKTUNE_VERSION"
+
+def preemption_signals() -> list[signal.Signals]:
+    """Return the signals by which this batch system ends a job. LSF begins with SIGINT."""
+    return [signal.SIGTERM, *[signal.SIGINT] * sigint_ends_the_job()]
 
 
 @dataclass(frozen=True)
 class Hello:
     """Answered with `Welcome`."""
+
+    machine: str
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,9 @@ class Welcome:
     store: CheckpointStore
     # Since the attempt began.
     seconds: float
+    grace: float
+    # A folder in the store. A rank that does not see it would save where no other can load.
+    landmark: Path
 
 
 @dataclass(frozen=True)
@@ -33,10 +45,19 @@ class SharedFolder:
 
 
 @dataclass(frozen=True)
+class AwaitJoining:
+    """Answered once every rank has joined. One that never does would train on other parameters."""
+
+
+@dataclass(frozen=True)
 class AwaitRanks:
-    """From rank 0. Once all others are at this step, it is told if their shards are whole."""
+    """From rank 0. Once all others are at this step, it is told if their shards are whole.
+
+    They are then answered with the `instruction`, if there is one, and ask again when it is done.
+    """
 
     step: int
+    instruction: object = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +66,14 @@ class AwaitDecision:
 
     step: int
     is_whole: bool
+
+
+Await: TypeAlias = AwaitJoining | AwaitRanks | AwaitDecision
+
+
+@dataclass(frozen=True)
+class Signalled:
+    """The process got one of the `preemption_signals`. Answered with whether to stay and save."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +85,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class Goodbye:
-    """The process is exiting without an error. `finish` ends the attempt if the program does."""
+    """The process is exiting by itself. `finish` ends the attempt if the program does."""
 
     finish: Finish | None
+    raised: bool = False

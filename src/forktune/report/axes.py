@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from forktune.analysis.facts import latest_space
 from forktune.core.checks import Scalar
 from forktune.core.ranking import Direction
 from forktune.core.space import Numeric
 from forktune.core.wording import count
 from forktune.report.context import ReportContext, evenly_spaced
-from forktune.report.drawing import Json, axis_layout, escaped
-from forktune.ui.text import short
+from forktune.report.drawing import Json, axis_layout, tick_labels
+from forktune.results.facts import latest_space
+from forktune.results.text import short
 
 # The ratio of a high value to the lowest, above which a loss is easier to read on a log axis.
 _SPREAD_FOR_LOG = 12
@@ -20,6 +20,8 @@ _SPREAD_FOR_LOG = 12
 _FENCE = 3
 _MARGIN = 0.06
 _MOST_TICKS = 12
+# In characters, under a narrow panel.
+_ROOM_FOR_TICKS = 30
 
 
 @dataclass(frozen=True)
@@ -101,21 +103,23 @@ class ParamAxis:
     log: bool = False
     # By `repr`, which tells True from 1 and from "1".
     choices: dict[str, tuple[int, Scalar]] = field(default_factory=dict)
+    # Its name, if that had to be shortened.
+    title: str = ""
 
     @classmethod
     def of(cls, context: ReportContext, name: str) -> Self:
         trials = [trial for trial in context.view.trials if name in trial.params]
         values = [trial.params[name] for trial in trials]
-        space = latest_space(trials, name)
+        space, title = latest_space(trials, name), context.name_labels[name]
         numbers = [value for value in values if isinstance(value, int | float)]
         if isinstance(space, Numeric) and len(numbers) == len(values):
             low, high = min(numbers), max(numbers)
-            return cls(name, low, high, space.log and low > 0)
+            return cls(name, low, high, space.log and low > 0, title=title)
         declared = () if space is None or isinstance(space, Numeric) else space.options
         seen = {repr(value): value for value in values}
         in_order = {repr(value): value for value in declared if repr(value) in seen} | seen
         choices = {key: (place, value) for place, (key, value) in enumerate(in_order.items())}
-        return cls(name, 0, len(choices) - 1, choices=choices)
+        return cls(name, 0, len(choices) - 1, choices=choices, title=title)
 
     def place(self, value: Scalar) -> float:
         if self.choices:
@@ -135,12 +139,16 @@ class ParamAxis:
 
     def layout(self) -> Json:
         if not self.choices:
-            return axis_layout(self.name, **_scale(self.low, self.high, self.log))
+            return axis_layout(self.title or self.name, **_scale(self.low, self.high, self.log))
+        texts = list(map(short, self.ticks()))
+        # Plotly would slant them to the right, off the plot, and then leave the last one out.
+        slant = {"tickangle": -30} if len(texts) * max(map(len, texts)) > _ROOM_FOR_TICKS else {}
         return axis_layout(
-            self.name,
+            self.title or self.name,
             tickvals=[self.place(value) for value in self.ticks()],
-            ticktext=[escaped(short(value), 16) for value in self.ticks()],
+            ticktext=tick_labels(texts, 15),
             range=[-0.5, self.high + 0.5],
+            **slant,
         )
 
 

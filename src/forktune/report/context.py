@@ -1,24 +1,30 @@
 """The facts about a study that several views of the report share."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
-from forktune.analysis import facts
-from forktune.analysis.chronicle import Chronicle
-from forktune.core import results, standings
+from forktune.core import lookup, standings
 from forktune.core.records import TrialView
+from forktune.core.result import Result, result_of
 from forktune.core.scheduler import Scheduler
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.driver.driver import Driver
-from forktune.report.failures import Failure, failures
+from forktune.driver.expired_leases import live_owners, trials_left
+from forktune.report.shortening import told_apart
+from forktune.results import facts
+from forktune.results.chronicle import Chronicle
+from forktune.results.masking import Mask
+from forktune.results.text import short
 
 T = TypeVar("T")
 
 _MOST_LINEAGES = 40
 _MOST_MARKS = 40
+_LONGEST_LABEL = 36
 # Enough trials to meet every bracket of a scheduler that has several.
 _TRIALS_ASKED = 32
 
@@ -27,7 +33,8 @@ class ReportContext:
     """Computes each shared fact once. Use it within the `driver.reading()` that gave the view.
 
     With a `focus`, that trial takes the winner's place. A `chronicle` from an earlier look saves
-    reading the log from its start.
+    reading the log from its start. `live` are the owners that were alive before the view was read:
+    a run that has ended since did not die.
     """
 
     def __init__(
@@ -36,20 +43,24 @@ class ReportContext:
         view: StudyView,
         focus: TrialView | None = None,
         chronicle: Chronicle | None = None,
-        interrupted: frozenset[int] = frozenset(),
+        live: frozenset[str] = frozenset(),
     ) -> None:
-        self.view = view
+        self.mask = Mask.of(view)
+        self.view = self.mask.view(view)
+        self.live = live | driver.use_log(lambda: live_owners(driver.log))
+        self.live_runs = [run for owner, run in view.runs.items() if owner in self.live]
         # The trials that the log has as running, though their run has died.
-        self.interrupted = interrupted
+        self.interrupted = trials_left(view, self.live)
         self.several = len(view.directions) > 1
         self._driver = driver
-        self._focus = focus
-        self._chronicle = chronicle or Chronicle(view.settings, left_out_of_records(view))
+        self._results: dict[int, Result] = {}
+        self._value_labels: dict[str, dict[str, str]] = {}
+        self._focus = focus and self.view.trials[focus.number]
+        self._chronicle = chronicle or Chronicle(view.settings)
 
     @cached_property
     def chronicle(self) -> Chronicle:
-        self._chronicle.extend(self._driver.events(self._chronicle.position, self.view.position))
-        return self._chronicle
+        return self._chronicle.caught_up(self.view, self._driver.events)
 
     @cached_property
     def scheduler(self) -> Scheduler | None:
@@ -73,7 +84,7 @@ class ReportContext:
     @cached_property
     def lineages(self) -> list[list[TrialView]]:
         leaders = evenly_spaced(self.leaders, _MOST_LINEAGES)
-        return [results.lineage(self.view, leader) for leader in leaders]
+        return [lookup.lineage(self.view, leader) for leader in leaders]
 
     @property
     def lineages_name(self) -> str:
@@ -101,17 +112,24 @@ class ReportContext:
         placed = {trial.number for trial in ordered}
         return [*ordered, *(self.view.trials[n] for n in self.scores if n not in placed)]
 
+    def result(self, trial: TrialView) -> Result:
+        if trial.number not in self._results:
+            self._results[trial.number] = result_of(self.view, trial)
+        return self._results[trial.number]
+
+    def scored_step(self, trial: TrialView) -> int:
+        """Return where along the steps its score belongs."""
+        step = self.result(trial).step
+        return self.reached(trial) if step is None else step
+
     def state_of(self, trial: TrialView) -> str:
-        if trial.discarded:
-            return "discarded"
         return "interrupted" if trial.number in self.interrupted else trial.state.value
+
+    def is_feasible(self, trial: TrialView) -> bool:
+        return not self.view.has_constraints or self.result(trial).feasible
 
     def reached(self, trial: TrialView) -> int:
         return standings.reached(self.view, trial)
-
-    @cached_property
-    def failures(self) -> list[Failure]:
-        return failures(self.view)
 
     @cached_property
     def furthest(self) -> int:
@@ -120,6 +138,18 @@ class ReportContext:
     @cached_property
     def param_names(self) -> list[str]:
         return facts.names_in(trial.params for trial in self.view.trials)
+
+    def setting(self, name: str, value: object) -> tuple[str, str]:
+        """Return a parameter's name and value, short enough for a label, and still distinct."""
+        text = short(value)
+        if len(text) > _LONGEST_LABEL and name not in self._value_labels:
+            values = (trial.params[name] for trial in self.view.trials if name in trial.params)
+            self._value_labels[name] = told_apart(map(short, values), _LONGEST_LABEL)
+        return self.name_labels[name], self._value_labels.get(name, {}).get(text, text)
+
+    @cached_property
+    def name_labels(self) -> dict[str, str]:
+        return told_apart(self.param_names, _LONGEST_LABEL)
 
     def sample(self, trials: Iterable[TrialView], most: int) -> set[int]:
         """Choose up to `most` trials to draw. Those on a leader's lineage are always drawn."""
@@ -168,8 +198,9 @@ class ReportContext:
         return steps[1:]
 
 
-def left_out_of_records(view: StudyView) -> frozenset[int]:
-    return frozenset(trial.number for trial in view.trials if not (trial.counts and trial.feasible))
+def without_folders(failure: str) -> str:
+    """Remove the folder of a program's log, which would fill the panel, and may name a server."""
+    return re.sub(r"(?<=Log: )/.*/", "", failure)
 
 
 def evenly_spaced(items: Sequence[T], most: int) -> list[T]:

@@ -5,7 +5,7 @@ trial in every view.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,7 +13,7 @@ from forktune.core.records import TrialView
 from forktune.core.states import TrialState
 from forktune.core.wording import printable, show_values
 from forktune.report.context import ReportContext
-from forktune.ui.text import short
+from forktune.report.shortening import told_apart
 
 Json: TypeAlias = dict[str, Any]
 
@@ -27,13 +27,15 @@ class Style(NamedTuple):
     pattern: str = ""
 
 
-STATE_STYLES = {
+# By the words that `ReportContext.state_of` gives.
+STATE_STYLES: dict[str, Style] = {
     TrialState.PRUNED: Style("#8b95a5", "x", "✖", "/"),
     TrialState.PAUSED: Style("#a274dd", "square", "■", "."),
     TrialState.WAITING: Style("#a59433", "circle-open", "○", "-"),
     TrialState.FAILED: Style("#e0445c", "triangle-down", "▼", "x"),
     TrialState.COMPLETE: Style("#3884dc", "circle", "●"),
     TrialState.RUNNING: Style("#12a383", "triangle-right", "▶", "|"),
+    "interrupted": Style("#c9568f", "hourglass", "⧗", "+"),
 }
 INFEASIBLE = Style("#b5651d", "circle-x-open", "⊗")
 WINNER = Style("#ef8200", "star", "★")
@@ -125,9 +127,30 @@ def state_markers() -> dict[str, Layer]:
     return {name: markers(name, look) for name, look in looks.items()}
 
 
-def mark_of(trial: TrialView) -> str:
+def mark_of(context: ReportContext, trial: TrialView) -> str:
     """An infeasible trial stands apart, or it would seem to beat the winner."""
-    return str(trial.state) if trial.feasible or not trial.counts else "infeasible"
+    return (
+        context.state_of(trial) if context.is_feasible(trial) or not trial.counts else "infeasible"
+    )
+
+
+def scatter(
+    context: ReportContext,
+    points: Iterable[tuple[int, float, float]],
+    drawn: Container[int],
+    stars: Layer | None = None,
+) -> list[Layer]:
+    """Return a mark for each (trial, x, y): by its state, or among `stars` if it is a leader."""
+    marks, rest = state_markers(), undrawn("markers")
+    leaders = {trial.number for trial in context.leaders}
+    for number, x, y in points:
+        if number in drawn:
+            trial = context.view.trials[number]
+            layer = stars if stars and number in leaders else marks[mark_of(context, trial)]
+            layer.add(number, [x], [y], trial_hover(context, trial))
+        else:
+            rest.add(number, [rounded(x)], [rounded(y)])
+    return [*marks.values(), *filter(None, [stars]), rest]
 
 
 def figure(layers: Iterable[Layer], **layout: Any) -> Json:
@@ -135,7 +158,7 @@ def figure(layers: Iterable[Layer], **layout: Any) -> Json:
     return {"data": [trace for trace in traces if trace["x"]], "layout": layout}
 
 
-def escaped(text: str, most: int = 60) -> str:
+def escaped(text: str, most: int = 80) -> str:
     """Escape and shorten a user's text, so that Plotly shows it as it is."""
     if not text.isprintable():
         text = printable(text)
@@ -156,12 +179,26 @@ def rounded(value: float) -> float:
     return float(f"{value:.7g}")
 
 
+def setting_text(context: ReportContext, name: str, value: object) -> str:
+    return " = ".join(map(escaped, context.setting(name, value)))
+
+
+def tick_labels(texts: Sequence[str], most: int) -> list[str]:
+    labels = told_apart(texts, most)
+    return [escaped(labels[text]) for text in texts]
+
+
 def trial_hover(context: ReportContext, trial: TrialView) -> str:
     score = context.scores.get(trial.number)
-    head = f"<b>Trial {trial.number}</b>, {trial.state}" + ", infeasible" * (not trial.feasible)
+    head = f"<b>Trial {trial.number}</b>, {context.state_of(trial)}"
+    head += "" if context.is_feasible(trial) else ", infeasible"
+    if score:
+        head += f": {show_values(score)}"
+        if (step := context.view.scored_step(trial)) not in (None, context.reached(trial)):
+            head += f" at {escaped(context.view.unit)} {step}"
     params = list(trial.params.items())[:_PARAMS_ON_HOVER]
-    rows = (escaped(f"{name} = {short(value)}") for name, value in params)
-    return "<br>".join([f"{head}: {show_values(score)}" if score else head, *rows])
+    rows = (setting_text(context, name, value) for name, value in params)
+    return "<br>".join([head, *rows])
 
 
 def fork_hover(context: ReportContext, child: TrialView) -> str:
@@ -169,7 +206,12 @@ def fork_hover(context: ReportContext, child: TrialView) -> str:
     donor, step = context.view.trials[child.origin.parent], child.origin.parent_step
     where = f"{escaped(context.view.unit)} {step}"
     changes = [
-        escaped(f"{name}: {short(donor.params[name])} → {short(value)}")
+        "{}: {} → {}".format(
+            *map(
+                escaped,
+                (*context.setting(name, donor.params[name]), context.setting(name, value)[1]),
+            )
+        )
         for name, value in child.origin.mutation.items()
     ]
     head = f"<b>Trial {child.number}</b>, forked from {donor.number} at {where}"

@@ -3,7 +3,9 @@
 import base64
 import gzip
 import hashlib
+import os
 import shlex
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
@@ -13,25 +15,27 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from forktune.analysis.chronicle import Chronicle
 from forktune.core.extras import needs_extra
-from forktune.core.view import StudyView
 from forktune.core.wording import printable
 from forktune.driver.driver import Driver
-from forktune.driver.expired_leases import interrupted_trials
+from forktune.driver.expired_leases import live_owners
 from forktune.driver.garbage_collection import without_collections
 from forktune.report import comparison
-from forktune.report.context import ReportContext, left_out_of_records
+from forktune.report.context import ReportContext
 from forktune.report.markup import Html, asset, tag
 from forktune.report.summary import Summary, setup_text
 from forktune.report.table import NO_TRIALS, table
 from forktune.report.views import Importances, views
+from forktune.results.chronicle import Chronicle
 
 _SCRIPTS = (
-    *("elements.js", "selection.js", "address.js", "brushes.js", "picking.js", "plot.js"),
-    *("views.js", "filter.js", "quick_filters.js", "table.js", "copying.js", "beside.js"),
-    *("story.js", "live.js", "page.js"),
+    *("elements.js", "selection.js", "place.js", "address.js", "studies.js", "brushes.js"),
+    *("picking.js", "plot.js", "views.js", "filter.js", "quick_filters.js", "table.js"),
+    *("copying.js", "steering.js", "beside.js", "story.js", "live.js", "page.js"),
 )
+# How often the times on the page move on, while a run is live and silent. A large page is dear to
+# make, so it waits as long again for each so many trials.
+_SECONDS_TO_A_TICK, _TRIALS_TO_A_TICK = 5, 200
 
 
 class Snapshot(NamedTuple):
@@ -46,28 +50,38 @@ class Snapshot(NamedTuple):
     def gzipped(self, **more: object) -> bytes:
         """Return all of it as JSON, with `more` added."""
         head = {"name": printable(self.name), "setup": self.setup, "summary": str(self.summary)}
-        whole = {"source": "SOURCE"} | head | self.data | more
-        return gzip.compress(msgspec.json.encode(whole), compresslevel=3, mtime=0)
+        return gzip.compress(msgspec.json.encode(head | self.data | more), compresslevel=3, mtime=0)
 
 
 class Report:
-    """Reads one study for its page, on one thread at a time, taking only new events each time."""
+    """Reads one study for its page, on one thread at a time, taking only new events each time.
 
-    def __init__(self, driver: Driver) -> None:
+    Its commands name the database's file, or else the `study_file`. A server's URL is on no page.
+    """
+
+    def __init__(self, driver: Driver, study_file: str | None = None) -> None:
         self.driver = driver
+        path = driver.log.path or (study_file and Path(study_file).expanduser().resolve())
+        self._source = _for_any_folder(path) if path else "SOURCE" if driver.log.shared else None
         self._importances = Importances()
         self._chronicle = Chronicle(driver.settings)
 
     def version(self) -> str:
         """Return a token that changes when the page would."""
+        live = self._live_owners()
         with self.driver.reading() as view:
-            return f"{view.settings.uid}-{view.position}-{len(self._interrupted(view))}"
+            seconds = _SECONDS_TO_A_TICK * (1 + len(view.trials) // _TRIALS_TO_A_TICK)
+            tick = time.time() // seconds if live else None
+            return f"{view.settings.uid}-{view.position}-{sorted(live)}-{tick}"
 
     def snapshot(self) -> Snapshot:
         with self._context() as context:
             view = context.view
             data = {
                 "uid": view.settings.uid,
+                "unit": printable(view.unit),
+                "live_runs": len(context.live_runs),
+                "source": self._source,
                 "study_flag": shlex.quote(f"--study={printable(view.name)}"),
                 "views": views(context, self._importances),
                 "table": table(context),
@@ -81,16 +95,21 @@ class Report:
 
     @contextmanager
     def _context(self) -> Iterator[ReportContext]:
+        live = self._live_owners()
         with self.driver.reading() as view, without_collections():
-            left_out, records = left_out_of_records(view), self._chronicle.records
-            gone = {each.trial for kept in records for each in kept} & left_out
-            if gone or self._chronicle.left_out - left_out:
-                self._chronicle = Chronicle(view.settings)
-            self._chronicle.left_out = left_out
-            yield ReportContext(self.driver, view, None, self._chronicle, self._interrupted(view))
+            self._chronicle = self._chronicle.caught_up(view, self.driver.events)
+            yield ReportContext(self.driver, view, None, self._chronicle, live)
 
-    def _interrupted(self, view: StudyView) -> frozenset[int]:
-        return self.driver.use_log(lambda: interrupted_trials(view, self.driver.log))
+    def _live_owners(self) -> frozenset[str]:
+        return self.driver.use_log(lambda: live_owners(self.driver.log))
+
+
+def _for_any_folder(path: Path) -> str:
+    """Return a shell's word for it. One in the user's home does not give their name away."""
+    home = Path(os.path.expanduser("~")).resolve()  # noqa: PTH111, as that raises with no home
+    if home.parent != home and path.is_relative_to(home):
+        return f"~/{shlex.quote(printable(str(path.relative_to(home))))}"
+    return shlex.quote(printable(str(path)))
 
 
 def snapshot_of(reports: Sequence[Report]) -> Snapshot:
@@ -101,6 +120,12 @@ def snapshot_of(reports: Sequence[Report]) -> Snapshot:
     data = {"views": list(comparison.views(digests)), "table": NO_TRIALS}
     name = " against ".join(each.name for each in digests)
     return Snapshot(name, "≠ marks a row in which they differ.", comparison.summary(digests), data)
+
+
+def snapshot_of_nothing(names: Sequence[str], awaited: str) -> Snapshot:
+    """Return the page that stands in for studies that do not exist."""
+    data = {"views": [], "table": NO_TRIALS, "awaited": printable(awaited)}
+    return Snapshot(" against ".join(names) or "No study yet", "", Html(), data)
 
 
 class Page:
@@ -118,7 +143,7 @@ class Page:
             name=tag("h1", snapshot.name),
             setup=tag("p", snapshot.setup, id="setup"),
             summary=snapshot.summary,
-            style=asset("summary.css") + asset("page.css"),
+            style=asset("summary.css") + asset("page.css") + asset("panel.css"),
             mode="live" if live else "file",
             data=base64.b64encode(gzipped).decode(),
             scripts="".join(f"<script>{script}</script>" for script in self._scripts),
@@ -134,6 +159,6 @@ class Page:
         ) + "; connect-src 'self'" * live
 
 
-def write_report(drivers: Sequence[Driver], path: Path) -> None:
-    page, snapshot = Page(), snapshot_of(list(map(Report, drivers)))
+def write_report(drivers: Sequence[Driver], path: Path, study_file: str | None = None) -> None:
+    page, snapshot = Page(), snapshot_of([Report(driver, study_file) for driver in drivers])
     path.write_text(page.html(snapshot, snapshot.gzipped(), live=False), encoding="utf-8")

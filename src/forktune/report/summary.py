@@ -3,20 +3,25 @@
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
-from forktune.analysis.advice import advise
-from forktune.analysis.facts import names_in
-from forktune.core import results
+from forktune.core import lookup
+from forktune.core.errors import NoResultError
 from forktune.core.records import TrialView
-from forktune.core.results import replicate_scores
+from forktune.core.sizes import show_size
 from forktune.core.states import TrialState
-from forktune.core.wording import count, show, show_trials, show_values
+from forktune.core.wording import count, printable, show, show_values
+from forktune.diagnostics.advice import advise
 from forktune.report import trial_endings
-from forktune.report.context import ReportContext, evenly_spaced
+from forktune.report.context import ReportContext, evenly_spaced, without_folders
 from forktune.report.drawing import STATE_STYLES
-from forktune.report.failures import Failure, in_common, redacted
 from forktune.report.markup import Content, Html, asset, tag
-from forktune.ui.closing import gain_over_baseline
-from forktune.ui.text import plural, short
+from forktune.report.run_status import run_status
+from forktune.report.shortening import told_apart
+from forktune.results.baseline import gain_over_baseline
+from forktune.results.explain import caveats
+from forktune.results.facts import names_in
+from forktune.results.failures import failures, in_common, place_of, shared_error
+from forktune.results.text import plural, short
+from forktune.sizes.forecast import rows_of
 
 _MOST_CAUSES = 8
 _MOST_TRIALS_NAMED, _MOST_FAILURES_NAMED = 4, 40
@@ -54,14 +59,10 @@ class Summary:
 
     def html(self) -> Html:
         tiles = tag("div.tiles", self._best_tile(), self._trials_tile(), self._cost_tiles())
-        blocks = tag("div.blocks", self._answer(), self._endings(), self._failures())
-        return tag("div.summary", self._alarm(), tiles, self._advice(), blocks)
-
-    def _alarm(self) -> Html | None:
-        if not (lost := sorted(self._context.interrupted)):
-            return None
-        text = f"The run of {show_trials(lost)} died or fell silent. Run the study again to go on."
-        return _block("alarm", "Interrupted", tag("p", text))
+        blocks = tag(
+            "div.blocks", self._forecast(), self._answer(), self._endings(), self._failures()
+        )
+        return tag("div.summary", run_status(self._context), tiles, self._advice(), blocks)
 
     def _advice(self) -> Html | None:
         findings = [
@@ -80,26 +81,25 @@ class Summary:
             of = f"of {len(self._view.by_state[TrialState.COMPLETE]):,} complete"
             return _tile("best", "Pareto front", count(len(context.leaders), "trial"), of)
         [best] = context.leaders
+        step, unit = context.scored_step(best), self._view.unit
         title, where = "Best value", None
-        if best.peak:
-            where = f", at {self._view.unit} {best.peak.step}"
+        if self._view.scores_by_peak or step != context.reached(best):
+            where = f", at {unit} {step}" if best.curve else None
         elif best.state is not TrialState.COMPLETE:
-            title = "Best so far"
-            where = f", {best.state} at {self._view.unit} {context.reached(best)}"
+            title, where = "Best so far", f", {context.state_of(best)} at {unit} {step}"
         value = show_values(context.scores[best.number])
         return _tile("best", title, value, ["trial ", self._trial(best), where])
 
     def _trials_tile(self) -> Html:
-        by_state, lost = self._view.by_state, len(self._context.interrupted)
-        sizes = {state: len(trials) for state, trials in by_state.items()}
-        sizes[TrialState.RUNNING] -= lost
+        sizes = {state.value: len(trials) for state, trials in self._view.by_state.items()}
+        sizes["interrupted"] = len(self._context.interrupted)
+        sizes["running"] -= sizes["interrupted"]
         states = [
             tag("span.count", _glyph(state), f"{sizes[state]:,} {state} ")
-            for state in sorted(sizes, key=lambda state: state is not TrialState.COMPLETE)
+            for state in sorted(sizes, key=lambda state: state != "complete")
             if sizes[state] > 0
         ]
-        states += [tag("span.count", f"{lost:,} interrupted ")] * bool(lost)
-        if infeasible := sum(not trial.feasible for trial in self._view.trials):
+        if infeasible := sum(not self._context.is_feasible(trial) for trial in self._view.trials):
             states.append(tag("span.count", f"({infeasible:,} infeasible)"))
         if discarded := self._view.discarded:
             states.append(tag("span.count", f"({discarded:,} discarded, and not drawn)"))
@@ -126,19 +126,45 @@ class Summary:
             )
             yield _tile("forks", "Forks", f"{view.forks:,}", inherited)
 
+    def _forecast(self) -> Html | None:
+        if not self._view.settings.any_size:
+            return None
+        from forktune.report.figures.sizes import outlook_of
+
+        try:
+            forecast = outlook_of(self._view).forecast
+        except NoResultError:
+            return None
+        header, *rows = rows_of(forecast)
+        cells = (tag("tr", (tag("td", _clipped(cell)) for cell in row)) for row in rows)
+        return _block(
+            "forecast", f"The forecast for {show_size(forecast.size)}", _table(header, cells)
+        )
+
     def _answer(self) -> Html | None:
         if not (leaders := self._context.leaders):
             return None
         if self._context.several:
             return self._front(leaders)
         [best] = leaders
-        line, gain = results.training_line(self._view, best), gain_over_baseline(self._view)
+        line, gain = lookup.training_line(self._view, best), gain_over_baseline(self._view)
         if len(line) > 1:
             title, table = "The schedule that trained the winner", self._schedule(line)
         else:
             title, table = "The winner's parameters", _parameters(best)
+        if best.size:
+            title, table = f"The best trial at {show_size(best.size)}", _parameters(best)
         notes = (self._unforked(line), self._seeds(best), gain and tag("p.gain", gain))
-        return _block("answer", title, self._descent(best), table, notes)
+        return _block("answer", title, self._descent(best), table, self._result(best), notes)
+
+    def _result(self, best: TrialView) -> Iterator[Html]:
+        result = self._context.result(best)
+        where = "" if result.step is None else f" at {self._view.unit} {result.step}"
+        for kind, named in {"Metrics": result.metrics, "Constraints": result.constraints}.items():
+            if listed := ", ".join(f"{name} = {short(value)}" for name, value in named.items()):
+                yield tag("p.scored", f"{kind}{where}: {_clipped(listed)}")
+        for text in caveats(result.unknown_constraints, result.is_outdated):
+            yield tag("p.caveat", text)
 
     def _unforked(self, line: Sequence[TrialView]) -> Html | None:
         """Set the winner against its first ancestor, if that trained as far with no fork."""
@@ -150,12 +176,12 @@ class Summary:
         return tag("p.unforked", "Trial ", self._trial(root), text)
 
     def _descent(self, best: TrialView) -> Html | None:
-        first, *heirs = results.lineage(self._view, best)
+        first, *heirs = lookup.lineage(self._view, best)
         chain = ([" → ", self._trial(heir)] for heir in heirs)
         return tag("p.descent", "Lineage: ", self._trial(first), chain) if heirs else None
 
     def _seeds(self, best: TrialView) -> Html | None:
-        scores = replicate_scores(self._view, best)
+        scores = self._context.result(best).replicate_values
         listed = ", ".join(show_values(score) for score in scores if score)
         return tag("p.seeds", f"On each seed: {listed}") if best.is_fan else None
 
@@ -166,7 +192,7 @@ class Summary:
                 "tr",
                 tag("td", self._trial(trial)),
                 tag("td", f"{trial.start_step:,}"),
-                (_setting(name, trial, before) for name in names),
+                (_setting(self._context, name, trial, before) for name in names),
             )
             for trial, before in zip(line, [line[0], *line], strict=False)
         )
@@ -182,14 +208,15 @@ class Summary:
                 "tr",
                 tag("td", self._trial(trial)),
                 (tag("td.score", show(value)) for value in scores[trial.number]),
-                (_setting(name, trial, trial) for name in names),
+                (_setting(self._context, name, trial, trial) for name in names),
             )
             for trial in shown
         )
         objectives = [f"objective {index}" for index in range(len(self._view.directions))]
         some = f" ({len(shown)} of {len(leaders):,})" * (len(shown) < len(leaders))
         table = _table(["trial", *objectives, *names], rows)
-        return _block("answer", f"The trials that no other beats{some}", table)
+        which = "feasible trials" if self._view.has_constraints else "trials"
+        return _block("answer", f"The {which} that no other beats{some}", table)
 
     def _endings(self) -> Html | None:
         if not (stops := trial_endings.stops(self._context)):
@@ -203,34 +230,38 @@ class Summary:
         return tag("div.endings", block)
 
     def _failures(self) -> Html | None:
-        groups = sorted(enumerate(self._context.failures, 1), key=lambda pair: -len(pair[1].trials))
-        rest = sum(len(group.trials) for _, group in groups[_MOST_CAUSES:])
+        groups = sorted(enumerate(failures(self._view), 1), key=lambda pair: -len(pair[1]))
+        rest = sum(len(group) for _, group in groups[_MOST_CAUSES:])
         more = tag("p", f"And {rest:,} of other causes.") if rest else None
-        listed = [self._failure(*pair) for pair in groups[:_MOST_CAUSES]]
+        errors = {n: without_folders(shared_error(group)) for n, group in groups[:_MOST_CAUSES]}
+        labels = told_apart(errors.values(), _LONGEST_TEXT)
+        listed = [self._failure(n, group, labels[errors[n]]) for n, group in groups[:_MOST_CAUSES]]
         return _block("failures.wide", "Failures, by cause", listed, more) if listed else None
 
-    def _failure(self, number: int, group: Failure) -> Html:
-        shown = group.trials[:_MOST_FAILURES_NAMED]
+    def _failure(self, number: int, group: list[TrialView], error: str) -> Html:
+        failure = group[0].failure
+        assert failure is not None
+        shown = group[:_MOST_FAILURES_NAMED]
         named = [[", " if place else "", self._trial(trial)] for place, trial in enumerate(shown)]
-        listing = tag("button.trial", "List them in the table", data_filter=f"failure = {number}")
-        alike = [
-            tag("p.common", f"All have {each}.") for each in in_common(self._view, group.trials)
-        ]
-        lines = redacted(group.trials[0].reason or "").split("\n")
+        # In full, since a parameter or a metric may be called "failure" too.
+        test = f"trial.failure = {number}"
+        listing = tag("button.trial", "List them in the table", data_filter=test)
+        alike = [tag("p.common", f"All have {each}.") for each in in_common(self._view, group)]
+        lines = without_folders(group[0].reason or "").split("\n")
         return tag(
             "details",
             tag(
                 "summary",
-                tag("span.size", f"{len(group.trials):,}"),
-                tag("span.what", _clipped(group.error)),
-                tag("span.where", _clipped(group.place)),
+                tag("span.size", f"{len(group):,}"),
+                tag("span.what", error),
+                tag("span.where", _clipped(place_of(failure))),
             ),
             alike,
             tag(
                 "p.who",
                 "Trial " if len(named) == 1 else "Trials ",
                 named,
-                ", … " if len(shown) < len(group.trials) else ". ",
+                ", … " if len(shown) < len(group) else ". ",
                 listing if self._links else None,
             ),
             tag("pre.scroll", ([line, Html("\n")] for line in lines), tabindex=0),
@@ -282,16 +313,16 @@ def _parameters(trial: TrialView) -> Html:
     return tag("div.scroll", tag("table.pairs", tag("tbody", rows)), tabindex=0)
 
 
-def _setting(name: str, trial: TrialView, before: TrialView) -> Html:
+def _setting(context: ReportContext, name: str, trial: TrialView, before: TrialView) -> Html:
     """Return a cell with a parameter's value, and an arrow if a fork moved it."""
     value, old = trial.params.get(name, ""), before.params.get(name)
     arrow = None
     if isinstance(value, int | float) and isinstance(old, int | float) and value != old:
         arrow = tag("span.move", " ↑" if value > old else " ↓")
-    return tag("td", _clipped(short(value)), arrow)
+    return tag("td", context.setting(name, value)[1], arrow, title=printable(short(value)))
 
 
-def _glyph(state: TrialState) -> Html:
+def _glyph(state: str) -> Html:
     look = STATE_STYLES[state]
     return tag("span.glyph", look.glyph, style=f"color: {look.colour}", aria_hidden="true")
 

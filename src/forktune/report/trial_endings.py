@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from forktune.core.records import TrialView
-from forktune.core.scheduler import PopulationReportMode
+from forktune.core.scheduler import capabilities_of
 from forktune.core.states import TrialState
 from forktune.report.context import ReportContext
 
@@ -21,9 +21,12 @@ class Group:
 def steps_saved(context: ReportContext) -> int:
     """Return the steps that stopped trials left untrained, less those that forks added."""
     view = context.view
-    full = view.horizon or context.furthest
-    left = sum(max(full - context.reached(trial), 0) for trial in _stopped_early(context))
-    taken_on = sum(full - trial.start_step for trial in view.trials if trial.origin)
+
+    def full(trial: TrialView) -> int:
+        return view.horizon_of(trial) or context.furthest
+
+    left = sum(max(full(trial) - context.reached(trial), 0) for trial in _stopped_early(context))
+    taken_on = sum(full(t) - t.start_step for t in view.trials if t.source == "forked")
     return max(left - taken_on, 0) * view.settings.replicates
 
 
@@ -32,11 +35,12 @@ def steps_inherited(context: ReportContext) -> int:
 
 
 def stops(context: ReportContext) -> list[Group]:
-    """Group the pruned and paused trials by how and where they stopped."""
+    """Group the pruned and paused trials, other than a winner, by how and where they stopped."""
     view = context.view
     replaced = {trial.origin.reporter for trial in view.trials if trial.origin}
     fates: dict[str, list[TrialView]] = defaultdict(list)
-    for trial in _stopped_early(context):
+    leaders = {trial.number for trial in context.leaders}
+    for trial in (each for each in _stopped_early(context) if each.number not in leaders):
         by_fork = trial.state is TrialState.PRUNED and trial.number in replaced
         fates["replaced by a fork" if by_fork else trial.state.value].append(trial)
     return [group for fate, trials in fates.items() for group in _by_step(context, fate, trials)]
@@ -44,8 +48,7 @@ def stops(context: ReportContext) -> list[Group]:
 
 def _stopped_early(context: ReportContext) -> list[TrialView]:
     states = {TrialState.PRUNED, TrialState.PAUSED}
-    mode = context.scheduler and context.scheduler.population_report_mode()
-    if mode is PopulationReportMode.SYNCHRONOUS:
+    if context.scheduler and capabilities_of(context.scheduler).synchronous:
         # Its members only wait for each other.
         states.remove(TrialState.PAUSED)
     return [trial for trial in context.view.trials if trial.state in states]

@@ -5,9 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from forktune.analysis.facts import metric_names
-from forktune.analysis.importance import Importance, evidence, importance, varied
 from forktune.core.errors import NoResultError
+from forktune.core.scheduler import capabilities_of
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import printable
@@ -22,7 +21,9 @@ from forktune.report.figures.schedule import mutated, schedule
 from forktune.report.figures.slices import slices
 from forktune.report.figures.timeline import timeline
 from forktune.report.figures.tree import tree
-from forktune.ui.text import plural
+from forktune.results.facts import metric_names
+from forktune.results.importance import Importance, evidence, importance, varied
+from forktune.results.text import plural
 
 _MOST_PARAMETERS = 12
 _MOST_METRICS = 6
@@ -61,12 +62,38 @@ class Importances:
 
 
 def views(context: ReportContext, importances: Importances) -> list[View]:
-    every = [*_of_training(context), *_of_parameters(context, importances), *_of_cost(context)]
+    if context.view.settings.any_size:  # The views that are left out compare scores across sizes.
+        of_cost = (view for view in _of_cost(context) if view.id != "progress")
+        every = [*_of_sizes(context), *_of_training(context), *of_cost]
+    else:
+        every = [*_of_training(context), *_of_parameters(context, importances), *_of_cost(context)]
     return [view for view in every if view.charts]
 
 
+def _of_sizes(context: ReportContext) -> Iterator[View]:
+    from forktune.report.figures import sizes  # It needs SciPy, which is slow to load.
+
+    names = varied(context.view.trials)
+    some, names = _some_of(names), names[:_MOST_PARAMETERS]
+    caption = (
+        "Each number's best value at each size, and its forecast at the target. Bars and bands are "
+        "90% intervals."
+    )
+    charts = _charts({"": partial(sizes.paths, context, names)})
+    yield View("forecast", "From small to large", caption + some, charts)
+
+    caption = "The value against each parameter. Only the trials of one size compare."
+    charts = _charts({"": partial(sizes.by_size, context, names)})
+    yield View("sizes", "Trials by size", caption + some, charts, scalable=True)
+
+
 def _of_training(context: ReportContext) -> Iterator[View]:
-    caption = "No complete trial beats a starred one in every objective."
+    which = (
+        "complete trial that meets the constraints"
+        if context.view.has_constraints
+        else "complete trial"
+    )
+    caption = f"No {which} beats a starred one in every objective."
     yield View("pareto", "Pareto front", caption, _charts({"": partial(pareto, context)}))
 
     measures = {name: Measure(index) for name, index in _objectives(context).items()}
@@ -104,12 +131,14 @@ def _of_parameters(context: ReportContext, importances: Importances) -> Iterator
 
     caption = "The value against each parameter."
     if len(context.scores) > len(context.view.by_state[TrialState.COMPLETE]):
-        caption += " A trial that is not complete is drawn at its last report."
+        which = "best" if context.view.scores_by_peak else "last"
+        caption += f" A trial that is not complete is drawn at its {which} report."
     caption += " A fork owes part of its value to its donor." * bool(context.view.forks)
     charts = _charts({name: partial(slices, context, names, i) for name, i in objectives.items()})
     yield View("slices", "Slices", caption + some, charts, scalable=True)
 
     caption = "Each line is a trial. Drag along an axis to keep only those that pass there."
+    caption += " A constraint is met at or below 0." * context.view.has_constraints
     charts = _charts({"": partial(parallel, context, names, 0)}) if len(names) > 1 else {}
     yield View("parallel", "Parallel coordinates", caption + some, charts)
 
@@ -157,10 +186,15 @@ def _some_of(names: Sequence[str]) -> str:
 
 def _curves_caption(context: ReportContext) -> str:
     parts = ["A mark shows where each trial stands, and in what state."]
+    parts += ["A star is on the report that won."] * bool(context.leaders)
     if context.view.forks:
         parts.append("A child's curve leaves its donor's at a diamond.")
     if context.marks:
-        kind = "boundaries" if context.scheduler and context.scheduler.forks else "rungs"
+        kind = (
+            "boundaries"
+            if context.scheduler and capabilities_of(context.scheduler).forks
+            else "rungs"
+        )
         kind = f"the scheduler's {kind}" if context.scheduler else "where the scheduler acted"
         parts.append(f"Dotted lines are {kind}.")
     if (replicates := context.view.settings.replicates) > 1:

@@ -1,8 +1,9 @@
 """The built-in samplers."""
 
+from typing import TYPE_CHECKING
+
 from forktune.core.events import Source
 from forktune.core.sampler import Sampler
-from forktune.samplers.auto import AutoSampler
 from forktune.samplers.dehb import DehbSampler
 from forktune.samplers.gp import GpSampler
 from forktune.samplers.grid import GridSampler
@@ -22,19 +23,17 @@ __all__ = [
     "TpeSampler",
 ]
 
-# By the name that the log stores.
-BUILT_IN: dict[str, type[Sampler]] = {
-    kind.stored_name: kind
-    for kind in (
-        AutoSampler,
-        DehbSampler,
-        GpSampler,
-        GridSampler,
-        RandomSampler,
-        SobolSampler,
-        TpeSampler,
-    )
-}
+if TYPE_CHECKING:
+    from forktune.schedulers.auto.sampler import AutoSampler
+else:
+
+    def __getattr__(name: str) -> type[Sampler]:
+        """`AutoSampler` is part of `Auto`, which builds on this package, so it loads when used."""
+        if name != "AutoSampler":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from forktune.schedulers.auto.sampler import AutoSampler
+
+        return AutoSampler
 
 
 def default_sampler() -> Sampler:

@@ -8,8 +8,9 @@ from forktune.core.errors import InvalidArgumentError
 from forktune.core.records import TrialView
 from forktune.core.settings import Settings
 from forktune.core.view import StudyView
+from forktune.numerics.atune import DEFAULT_REDUCTION_FACTOR
 from forktune.numerics.brackets import bracket_ladders, bracket_of, bracket_sizes
-from forktune.numerics.ladder import DEFAULT_REDUCTION_FACTOR, RungLadder
+from forktune.numerics.ladder import RungLadder
 from forktune.samplers.joint import JointSampler
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class DehbSampler(JointSampler):
     """
 
     stored_name = "DehbSampler"
-    revision = 2
+    revision = 3
 
     min_resource: int = 1
     reduction_factor: int = DEFAULT_REDUCTION_FACTOR

@@ -32,7 +32,7 @@ class GpSampler(JointSampler):
     """
 
     stored_name = "GpSampler"
-    revision = 2
+    revision = 3
 
     def _propose(
         self, study: StudyView, trial: TrialView, evidence: "Evidence", rng: "Generator"

@@ -3,11 +3,11 @@
 import math
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice, takewhile
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from forktune.core import checks
 from forktune.core.checks import Scalar
@@ -50,10 +50,11 @@ class GridSampler(Sampler):
     """
 
     stored_name = "GridSampler"
-    revision = 2
+    uses_learn_from = False
+    revision = 3
 
     finite = True
-    grid: Mapping[str, Sequence[Scalar]]
+    grid: Mapping[str, Sequence[Any]]
 
     def __post_init__(self) -> None:
         if not isinstance(self.grid, Mapping) or not self.grid:
@@ -97,8 +98,8 @@ class GridSampler(Sampler):
     def _coverage(self, study: StudyView) -> "_Coverage":
         """Return what is taken. Cells of a run that failed whole are free once no others are."""
         for retry in (False, True):
-            make = partial(_Coverage, self._cells, retry_refunded=retry)
-            coverage = study.index((_Coverage, self._cells.stamp, retry), make)
+            make = partial(_Coverage, self._cells, study, retry_refunded=retry)
+            coverage = study.index((_Coverage, self._cells.stamp, study.code, retry), make)
             if coverage.first_free() < self._cells.size:
                 break
         return coverage
@@ -132,32 +133,43 @@ class _Cells:
     def indexes(self, cell: int) -> list[int]:
         return [cell // s % length for s, length in zip(self.strides, self._lengths, strict=True)]
 
-    def patch_of(self, trial: TrialView) -> _Patch | None:
-        """Return the cells that need no other trial, given this one."""
+    def patch_of(self, trial: TrialView, optional: Container[str]) -> _Patch | None:
+        """Return the cells that need no other trial, given this one.
+
+        One that this grid did not draw stands for any value of the `optional` names that it lacks.
+        """
         if trial.discarded or trial.parent is not None:
             return None
+        settled = trial.state in _ASKED_FOR_ALL
         if (cell := self.cell_of(trial.ticket)) is None:
-            return self._whole_cell(trial.params)
-        indexes, settled = self.indexes(cell), trial.state in _ASKED_FOR_ALL
+            has_run = settled and trial.source != "added"
+            return self._patch_with(trial.params, optional if has_run else ())
+        indexes = self.indexes(cell)
         axes = tuple(i for i, name in enumerate(self.axes) if name in trial.params or not settled)
         return axes, tuple(indexes[axis] for axis in axes)
 
-    def _whole_cell(self, params: Mapping[str, Scalar]) -> _Patch | None:
+    def _patch_with(self, params: Mapping[str, Scalar], optional: Container[str]) -> _Patch | None:
         try:
-            indexes = [
-                list(map(_key, choices.options)).index(_key(choices.admit(params[name])))
-                for name, choices in self._choices.items()
-            ]
+            indexes = {
+                axis: list(map(_key, choices.options)).index(_key(choices.admit(params[name])))
+                for axis, (name, choices) in enumerate(self._choices.items())
+                if name in params or name not in optional
+            }
         except (KeyError, InvalidArgumentError):
             return None
-        return tuple(range(len(indexes))), tuple(indexes)
+        return (tuple(indexes), tuple(indexes.values())) if indexes else None
 
 
 class _Coverage:
     """An index of the view: which cells are taken."""
 
-    def __init__(self, cells: _Cells, *, retry_refunded: bool) -> None:
+    def __init__(self, cells: _Cells, study: StudyView, *, retry_refunded: bool) -> None:
         self._cells = cells
+        # The names that each grid's trials asked for, by its stamp.
+        self._asked: dict[int, set[str]] = defaultdict(set)
+        for trial in study.trials:
+            if trial.source == "sampled" and trial.ticket:
+                self._asked[trial.ticket // _MOST_CELLS].update(trial.params)
         self._retry_refunded = retry_refunded
         self._patches: dict[int, _Patch] = {}
         self._taken: dict[tuple[int, ...], Counter[tuple[int, ...]]] = defaultdict(Counter)
@@ -166,7 +178,8 @@ class _Coverage:
 
     def update(self, study: StudyView, trial: TrialView) -> None:
         old = self._patches.pop(trial.number, None)
-        new = None if trial.refunded and self._retry_refunded else self._cells.patch_of(trial)
+        is_free = trial.refunded and self._retry_refunded
+        new = None if is_free else self._cells.patch_of(trial, self._optional(study, trial))
         if old:
             self._taken[old[0]][old[1]] -= 1
             if new is None or not set(new[0]) <= set(old[0]):
@@ -187,6 +200,13 @@ class _Coverage:
         scattered = (n * _SCATTER % cells.size for n in range(min(cells.size, _DETOURS_COMPARED)))
         free = sorted({self.first_free(), *(c for c in scattered if not self._taken_run(c))})
         return min(free, key=lambda cell: sum(uses[p] for p in enumerate(cells.indexes(cell))))
+
+    def _optional(self, study: StudyView, trial: TrialView) -> set[str]:
+        """Return the names that its objective could have asked for. Any other may be newer."""
+        if trial.code and trial.code.fingerprint and not trial.code.differs_from(study.code):
+            return set(self._cells.axes)
+        earlier = {name for name, since in study.param_since.items() if since <= trial.number}
+        return earlier | self._asked[(trial.ticket or 0) // _MOST_CELLS]
 
     def _taken_run(self, cell: int) -> int:
         """Return the length of an aligned run of taken cells around this one, or 0 if free."""

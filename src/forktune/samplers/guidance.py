@@ -16,10 +16,12 @@ from forktune.core import checks
 from forktune.core.checks import Scalar
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.events import Source
+from forktune.core.ranking import Ranking
 from forktune.core.records import TrialView
 from forktune.core.space import Numeric, Space
 from forktune.core.view import StudyView
-from forktune.numerics.early_doubt import EarlyDoubt
+from forktune.core.wording import Caution
+from forktune.numerics.readings import readings, rungs_below
 
 DEFAULTS = "the defaults"
 
@@ -32,6 +34,8 @@ _MERIT_SCALE, _USUAL_MERIT, _TRIALS_OF_PRIOR = 0.25, 0.25, 2
 # A source's best trials are tried as they are, and after that their surroundings.
 _COPIED = 8
 _SPREAD_OF_DEFAULTS, _SPREAD_OF_SOURCES = 0.15, 0.12
+# The baseline is ranked on the highest of these rungs that has so many trials, by such a score.
+_RUNGS, _FEWEST_TO_COMPARE, _VALUE_WEIGHT, _MOMENTUM = 6, 3, 0.5, 0.2
 
 
 class _Followers:
@@ -47,6 +51,27 @@ class _Followers:
             self.by_guide[guide].add(trial.number)
         else:
             self.by_guide[guide].discard(trial.number)
+
+
+class _Rungs:
+    """An index of how the root trials that count rank at each rung."""
+
+    def __init__(self, horizon: int) -> None:
+        self._rungs = {at: Ranking("minimize") for at in (*rungs_below(horizon, _RUNGS), horizon)}
+
+    def update(self, study: StudyView, trial: TrialView) -> None:
+        for rung in self._rungs.values():
+            rung.discard(trial.number)
+        if trial.counts and trial.parent is None and len(study.directions) == 1:
+            for level, (step, [read]) in readings(study, trial, list(self._rungs)).items():
+                score = read.score(_VALUE_WEIGHT, _MOMENTUM * (step < max(self._rungs)))
+                self._rungs[level].put(trial.number, step, score)
+
+    def share_ahead_of(self, trial: int) -> float | None:
+        for rung in reversed(self._rungs.values()):
+            if len(rung) >= _FEWEST_TO_COMPARE and rung.place_of(trial) is not None:
+                return rung.ahead_of(trial) / (len(rung) - 1)
+        return None
 
 
 def guide_of(study: StudyView, trial: TrialView, name: str) -> str | None:
@@ -92,8 +117,12 @@ def cautions_about_sources(study: StudyView, trial: TrialView) -> list[str]:
     if not trial.counts or not trial.params:
         return []
     return [
-        f"learn_from: study {source.name!r} has no parameter in common with this one, so it is not "
-        f"used. Parameters match by name, and its are {', '.join(list(source.params[0])[:8])}."
+        Caution(
+            "earlier-study-unused",
+            f"learn_from: study {source.name!r} has no parameter in common with this one, so it is "
+            f"not used. Parameters match by name, and its are "
+            f"{', '.join(list(source.params[0])[:8])}.",
+        )
         for source in study.sources
         if not _shares_a_name(source, study.param_since)
     ]
@@ -102,10 +131,8 @@ def cautions_about_sources(study: StudyView, trial: TrialView) -> list[str]:
 def _odds(study: StudyView, name: str) -> dict[str, float]:
     from forktune.samplers.models.history import History
 
-    followers, standings = (
-        study.index(_Followers, _Followers).by_guide,
-        History.of(study).standings(),
-    )
+    followers = study.index(_Followers, _Followers).by_guide
+    standings = History.of(study).standings()
 
     def merit(guides: list[str | None], prior: float) -> float:
         ranked = [standings[n] for guide in guides for n in followers[guide] if n in standings]
@@ -124,8 +151,8 @@ def _odds(study: StudyView, name: str) -> dict[str, float]:
     if study.baseline is not None:
         trust = 1.0
         # The baseline is never stopped, so how far it got says nothing. Its rank at a rung does.
-        share = EarlyDoubt.of(study).share_ahead_of(study.baseline) if study.horizon else None
-        if share is not None:
+        rungs = study.index((_Rungs, study.horizon), lambda: _Rungs(study.horizon or 1))
+        if study.horizon and (share := rungs.share_ahead_of(study.baseline)) is not None:
             standings.pop(study.baseline, None)
             trust = math.exp(-share / _MERIT_SCALE) / _USUAL_MERIT
         priors[DEFAULTS] = (trust * _ODDS_OF_DEFAULTS, _USUAL_MERIT)

@@ -1,5 +1,6 @@
 """The base of samplers that choose all of a trial's parameters at once, from a model."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -43,6 +44,8 @@ class JointSampler(RandomSampler):
     the defaults, or the best trials of the studies in `learn_from`.
     """
 
+    uses_learn_from = True
+
     startup_trials: int = 10
 
     def __post_init__(self) -> None:
@@ -63,7 +66,7 @@ class JointSampler(RandomSampler):
         guide = self.guide(study, trial, name)
         if guide and (found := guidance.guided_value(study, trial, guide, name, space)):
             return found[0]
-        if sum(len(study.by_state[state]) for state in _STOPPED) >= self.startup_trials:
+        if sum(len(study.by_state[state]) for state in _STOPPED) >= self._startup(study):
             cache: TrialCache[_Proposal] = study.index((_Proposal, self), TrialCache)
             proposal = cache.by_trial.get(trial.number)
             if proposal is None or proposal.spaces.get(name, space) != space:
@@ -72,6 +75,9 @@ class JointSampler(RandomSampler):
             if proposal.spaces.get(name) == space:
                 return proposal.params[name]
         return super().sample(study, trial, name, space)
+
+    def _startup(self, study: StudyView) -> int:
+        return self.startup_trials
 
     @abstractmethod
     def _propose(
@@ -89,7 +95,8 @@ class JointSampler(RandomSampler):
 
         with default_float_errors():
             evidence = History.of(study).evidence(trial, spaces)
-        if len(evidence) < self.startup_trials or not evidence.encoding:
+        # Trials from before a constraint say nothing of where it is met.
+        if (evidence.violations < math.inf).sum() < self._startup(study) or not evidence.encoding:
             return _Proposal()
 
         @default_float_errors()

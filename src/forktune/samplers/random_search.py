@@ -20,6 +20,7 @@ class RandomSampler(Sampler):
     """
 
     stored_name = "RandomSampler"
+    uses_learn_from = False
     revision = 1
 
     def cautions_after(self, study: StudyView, trial: TrialView) -> list[str]:

@@ -46,6 +46,7 @@ class SobolSampler(Sampler):
     """
 
     stored_name = "SobolSampler"
+    uses_learn_from = False
     revision = 2
 
     def reserve(self, study: StudyView) -> int:

@@ -33,7 +33,7 @@ class TpeSampler(JointSampler):
     """
 
     stored_name = "TpeSampler"
-    revision = 2
+    revision = 3
 
     def _propose(
         self, study: StudyView, trial: TrialView, evidence: "Evidence", rng: "Generator"

@@ -17,6 +17,7 @@ from forktune.core.records import TrialView
 from forktune.core.space import Numeric, Space
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
+from forktune.core.wording import Caution
 
 # With more parameters than this, repeats are too rare to look for.
 _MOST_PARAMETERS = 64
@@ -125,8 +126,11 @@ def caution_if_used_up(study: StudyView, trial: TrialView) -> list[str]:
     if all(size_of(space) == 1 for space in trial.spaces.values()) or not tried.is_used_up():
         return []
     return [
-        "Every combination of the parameters has been tried, so new trials only repeat earlier "
-        "ones. Stop the run or widen the ranges; to average over seeds, use replicates=."
+        Caution(
+            "space-used-up",
+            "Every combination of the parameters has been tried, so new trials only repeat earlier "
+            "ones. Stop the run or widen the ranges; to average over seeds, use replicates=.",
+        )
     ]
 
 

@@ -7,7 +7,7 @@ from forktune.core.capabilities import Capabilities, ScriptedSchedulerCapability
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.scheduler import Scheduler
 from forktune.core.settings import Settings
-from forktune.core.wording import count
+from forktune.core.wording import Caution, count
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,12 @@ class BuiltInScheduler(Scheduler):
         if settings.horizon is None or step < settings.horizon:
             return []
         return [
-            f"{type(self).__name__} can never act in this study: {cause}, and a trial is done at "
-            f"the horizon of {count(settings.horizon, settings.unit)}. Lower that setting, or "
-            "choose another scheduler."
+            Caution(
+                "never-acts",
+                f"{type(self).__name__} can never act in this study: {cause}, and a trial is done "
+                f"at the horizon of {count(settings.horizon, settings.unit)}. Lower that setting, "
+                "or choose another scheduler.",
+            )
         ]
 
     def _require_meetings_at(self, settings: Settings, first: int, what: str) -> None:

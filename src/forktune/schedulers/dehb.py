@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from forktune.core.sampler import Sampler
-from forktune.samplers import DehbSampler
+from forktune.samplers.dehb import DehbSampler
 from forktune.schedulers.hyperband import HyperbandPruner
 
 

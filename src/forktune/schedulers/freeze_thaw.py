@@ -1,5 +1,6 @@
 """Freeze-thaw: pause many trials, extrapolate their curves, and resume the promising few."""
 
+import zlib
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
@@ -9,22 +10,17 @@ from forktune.core.decisions import Command, Continue, Decision, Pause, Resume
 from forktune.core.errors import SchedulerError
 from forktune.core.ranking import Ranking, as_loss
 from forktune.core.records import TrialView
-from forktune.core.results import FrozenTrial
+from forktune.core.result import FrozenTrial
 from forktune.core.settings import SchedulerState, Settings
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import at_step, ordinal, show
-from forktune.numerics.brackets import crc32_ieee
+from forktune.numerics import atune
 from forktune.numerics.ladder import checked_factor, is_promotable, quota
 from forktune.schedulers.base import BuiltInScheduler
 from forktune.schedulers.pow3 import fit_pow3
 
-DEFAULT_FREEZE_FACTOR = 2
-DEFAULT_KAPPA = 1.0
-DEFAULT_MIN_POINTS = 4
-FREEZE_THAW_BLOB_KIND = "freeze-thaw"
-FREEZE_THAW_BLOB_VERSION = 1
-
+_KIND, _VERSION = atune.FREEZE_THAW_BLOB_KIND, atune.FREEZE_THAW_BLOB_VERSION
 # A curve is fitted again at every report, so a longer one is thinned evenly.
 _MOST_POINTS = 200
 
@@ -58,14 +54,14 @@ class FreezeThaw(BuiltInScheduler):
     revision = 2
 
     _: KW_ONLY
-    freeze_factor: int = DEFAULT_FREEZE_FACTOR
-    kappa: float = DEFAULT_KAPPA
-    min_points: int = DEFAULT_MIN_POINTS
+    freeze_factor: int = atune.DEFAULT_FREEZE_FACTOR
+    kappa: float = atune.DEFAULT_KAPPA
+    min_points: int = atune.DEFAULT_MIN_POINTS
 
     capabilities = BuiltInScheduler.capabilities.replace(
         pauses=True, scripted=ScriptedSchedulerCapability.STATEFUL
     )
-    _state = SchedulerState(FREEZE_THAW_BLOB_KIND, FREEZE_THAW_BLOB_VERSION, None)
+    _state = SchedulerState(_KIND, _VERSION, None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -117,15 +113,15 @@ class FreezeThaw(BuiltInScheduler):
         return self._state
 
     def restore_state(self, state: SchedulerState) -> None:
-        if state.kind != FREEZE_THAW_BLOB_KIND:
+        if state.kind != _KIND:
             raise SchedulerError(
                 f"The stored scheduler state is of kind {state.kind!r}, but FreezeThaw reads "
-                f"{FREEZE_THAW_BLOB_KIND!r}. Run the study with the scheduler that stored it."
+                f"{_KIND!r}. Run the study with the scheduler that stored it."
             )
-        if state.version > FREEZE_THAW_BLOB_VERSION:
+        if state.version > _VERSION:
             raise SchedulerError(
                 f"The stored FreezeThaw state has version {state.version}, but this forktune "
-                f"reads version {FREEZE_THAW_BLOB_VERSION}. Upgrade forktune."
+                f"reads version {_VERSION}. Upgrade forktune."
             )
         self._set(_state=state)
 
@@ -135,8 +131,7 @@ class FreezeThaw(BuiltInScheduler):
     def _store_forecast(self, study: StudyView, trial: int) -> "_Forecasts":
         field = self._forecasts(study)
         if forecast := field.forecasts.get(trial):
-            kind, version = FREEZE_THAW_BLOB_KIND, FREEZE_THAW_BLOB_VERSION
-            self._set(_state=SchedulerState(kind, version, forecast._asdict(), trial))
+            self._set(_state=SchedulerState(_KIND, _VERSION, forecast._asdict(), trial))
         return field
 
 
@@ -183,7 +178,7 @@ class _Forecasts:
         return (
             f"{at_step(study.unit, study.trials[trial].curve.steps[-1])}its {what} of "
             f"{show(as_loss(promise, direction))} ranked {place} of {size}, and the best {kept} "
-            f"may train ({show(as_loss(bar, direction))} or better)."
+            f"may train (a forecast of {show(as_loss(bar, direction))} or better)."
         )
 
     def _optimistic_loss(self, trial: int) -> float:
@@ -200,7 +195,7 @@ class _Forecasts:
         ]
         steps = (curve.steps[place] for place in places)
         points = [(step, loss) for step, loss in zip(steps, losses, strict=True) if step]
-        checksum = crc32_ieee(repr(points).encode())
+        checksum = zlib.crc32(repr(points).encode())
         for known in (self.forecasts.get(trial.number), _stored_forecast(trial.memo)):
             if known and known.checksum == checksum:
                 return known
@@ -210,6 +205,6 @@ class _Forecasts:
 
 
 def _stored_forecast(memo: SchedulerState | None) -> _Forecast | None:
-    if memo and (memo.kind, memo.version) == (FREEZE_THAW_BLOB_KIND, FREEZE_THAW_BLOB_VERSION):
+    if memo and (memo.kind, memo.version) == (_KIND, _VERSION):
         return _Forecast(**memo.data)
     return None

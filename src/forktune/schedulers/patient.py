@@ -2,30 +2,37 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from functools import partial, wraps
+from typing import Any
 
 from forktune.core import checks
 from forktune.core.capabilities import (
     Capabilities,
-    FanReportMode,
-    PopulationReportMode,
-    ScriptedSchedulerCapability,
 )
-from forktune.core.decisions import Command, Continue, Decision, Pause, Prune, Reprieve
+from forktune.core.decisions import Continue, Decision, Pause, Prune, Reprieve
 from forktune.core.ranking import Direction, rank_key
 from forktune.core.records import TrialView
-from forktune.core.results import FrozenTrial
-from forktune.core.sampler import Sampler
 from forktune.core.scheduler import (
     PopulationDecision,
     PopulationReport,
     Scheduler,
+    capabilities_of,
 )
-from forktune.core.settings import Limits, SchedulerState, Settings
+from forktune.core.settings import Settings
 from forktune.core.view import StudyView
 from forktune.core.wording import at_step, count, show
 from forktune.schedulers.base import BuiltInScheduler
 from forktune.schedulers.running_summary import running_summary
+
+
+def _inners(hook: str) -> Any:
+    """Return a method that passes its call on to the inner scheduler."""
+
+    @wraps(getattr(Scheduler, hook))
+    def passed_on(self: "Patient", *arguments: Any, **named: Any) -> Any:
+        return getattr(self.inner, hook)(*arguments, **named)
+
+    return passed_on
 
 
 @dataclass(frozen=True)
@@ -67,7 +74,7 @@ class Patient(BuiltInScheduler):
 
     @property
     def capabilities(self) -> Capabilities:  # type: ignore[override]
-        return self.inner.capabilities
+        return capabilities_of(self.inner)
 
     def on_report(
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
@@ -132,71 +139,31 @@ class Patient(BuiltInScheduler):
 
     def cautions(self, settings: Settings) -> Iterable[str]:
         # Only prunes are held back, so one that also pauses or forks still acts.
-        only_prunes = not self.pauses and self.forks is False
+        only_prunes = not self.capabilities.pauses and self.capabilities.forks is False
         cause = f"it holds prunes back for patience={self.patience}"
         own = self._caution_if_too_late(settings, self.patience + 1, cause) if only_prunes else []
         return [*self.inner.cautions(settings)] or own
-
-    def before_report(
-        self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]
-    ) -> None:
-        self.inner.before_report(study, trial, step, values)
-
-    def on_trial_end(self, study: StudyView, trial: FrozenTrial) -> Iterable[Command]:
-        return self.inner.on_trial_end(study, trial)
-
-    def resume_candidates(self, study: StudyView) -> Iterable[Command]:
-        return self.inner.resume_candidates(study)
-
-    def judges(self, study: StudyView, trial: TrialView, step: int) -> bool:
-        return self.inner.judges(study, trial, step)
 
     def next_decision_step(self, study: StudyView, trial: TrialView, after: int) -> int | None:
         if trial.delayed_verdict:
             return after + 1
         return self.inner.next_decision_step(study, trial, after)
 
-    def needs_checkpoint(self, study: StudyView, trial: TrialView, step: int) -> bool:
-        return self.inner.needs_checkpoint(study, trial, step)
-
-    def may_donate(self, study: StudyView, trial: TrialView, step: int) -> bool:
-        return self.inner.may_donate(study, trial, step)
-
-    def fork_points(self, horizon: int) -> int:
-        return self.inner.fork_points(horizon)
-
-    def check_limits(self, limits: Limits) -> None:
-        self.inner.check_limits(limits)
-
-    def wants_new_trial(self, study: StudyView) -> bool:
-        return self.inner.wants_new_trial(study)
-
-    def cautions_after(self, study: StudyView, trial: TrialView) -> Iterable[str]:
-        return self.inner.cautions_after(study, trial)
-
-    def can_replay(self, revision: int, settings: Settings) -> bool:
-        return self.inner.can_replay(revision, settings)
-
-    def needs_trials(self) -> bool:
-        return self.inner.needs_trials()
-
-    def fan_report_mode(self) -> FanReportMode:
-        return self.inner.fan_report_mode()
-
-    def population_report_mode(self) -> PopulationReportMode:
-        return self.inner.population_report_mode()
-
-    def scripted_capability(self) -> ScriptedSchedulerCapability:
-        return self.inner.scripted_capability()
-
-    def default_sampler(self) -> Sampler | None:
-        return self.inner.default_sampler()
-
-    def state(self) -> SchedulerState | None:
-        return self.inner.state()
-
-    def restore_state(self, state: SchedulerState) -> None:
-        self.inner.restore_state(state)
+    before_report = _inners("before_report")
+    can_replay = _inners("can_replay")
+    cautions_after = _inners("cautions_after")
+    check_limits = _inners("check_limits")
+    default_sampler = _inners("default_sampler")
+    default_score = _inners("default_score")
+    fork_points = _inners("fork_points")
+    judges = _inners("judges")
+    may_donate = _inners("may_donate")
+    needs_checkpoint = _inners("needs_checkpoint")
+    on_trial_end = _inners("on_trial_end")
+    restore_state = _inners("restore_state")
+    resume_candidates = _inners("resume_candidates")
+    state = _inners("state")
+    wants_new_trial = _inners("wants_new_trial")
 
 
 class _BestSoFar:

@@ -85,13 +85,14 @@ class Pb2(Pbt):
         )
         behind = len(ranking) - ranking.better_than(value) - ranking.tied_with(value)
         if behind + 1 <= self.bottom_fraction * (len(ranking) + 1) + 1e-9:
-            spaces = self._numeric(trial)
+            spaces = self._numeric(study, trial)
             observations = self._observations(study, spaces, crossed[-1] // self.interval)
             if spaces and len(observations) >= _FEWEST_OBSERVATIONS:
                 _fitted_kernel(study, spaces, observations)
 
-    def _numeric(self, trial: TrialView) -> dict[str, Numeric]:
-        return {k: space for k, space in self._mutable(trial).items() if isinstance(space, Numeric)}
+    def _numeric(self, study: StudyView, trial: TrialView) -> dict[str, Numeric]:
+        mutable = self._mutable(study, trial)
+        return {k: space for k, space in mutable.items() if isinstance(space, Numeric)}
 
     def _explore(
         self, study: StudyView, exploit: Exploit, rng: Random
@@ -99,8 +100,8 @@ class Pb2(Pbt):
         from forktune.numerics.gp import GaussianProcess, Kernel
 
         donor = study.trials[exploit.donor.trial]
-        mutable, now = self._mutable(donor), exploit.boundary // self.interval
-        spaces = self._numeric(donor)
+        mutable, now = self._mutable(study, donor), exploit.boundary // self.interval
+        spaces = self._numeric(study, donor)
         observations = self._observations(study, spaces, now)
         if not spaces or len(observations) < _FEWEST_OBSERVATIONS:
             return super()._explore(study, exploit, rng)

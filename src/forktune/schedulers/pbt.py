@@ -17,12 +17,10 @@ from forktune.core.settings import Settings
 from forktune.core.space import Numeric, Space
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.core.wording import at_step, count, ordinal, show
+from forktune.core.wording import Caution, at_step, count, ordinal, show
+from forktune.numerics.atune import DEFAULT_BOTTOM_FRACTION, DEFAULT_TOP_FRACTION
 from forktune.schedulers.base import BuiltInScheduler
 from forktune.schedulers.perturb import Perturb
-
-DEFAULT_BOTTOM_FRACTION = 0.2
-DEFAULT_TOP_FRACTION = 0.2
 
 # A report that leaps over more boundaries than this is kept as a donor for the last ones only.
 _BOUNDARIES_KEPT = 16
@@ -134,9 +132,13 @@ class Pbt(BuiltInScheduler):
         if sum(len(study.by_state[state]) for state in TrialState if state.finished) < size:
             return []
         return [
-            f"{type(self).__name__} could never fork: a fraction of {fraction:g} of "
-            f"{count(size, 'trial')} is less than one. Run at least "
-            f"{math.ceil(1 / fraction - 1e-9)} trials, or raise bottom_fraction and top_fraction."
+            Caution(
+                "never-acts",
+                f"{type(self).__name__} could never fork: a fraction of {fraction:g} of "
+                f"{count(size, 'trial')} is less than one. Run at least "
+                f"{math.ceil(1 / fraction - 1e-9)} trials, or raise bottom_fraction and "
+                "top_fraction.",
+            )
         ]
 
     def on_report(
@@ -236,11 +238,11 @@ class Pbt(BuiltInScheduler):
         rest = [ranking[place] for place in range(top) if usable(ranking[place])]
         return rest[int(rng.random() * len(rest))] if rest else None
 
-    def _mutable(self, donor: TrialView) -> dict[str, Space]:
+    def _mutable(self, study: StudyView, donor: TrialView) -> dict[str, Space]:
         return {
             name: space
             for name, space in sorted(donor.spaces.items())
-            if space.mutable and name not in self.frozen
+            if space.mutable and name not in self.frozen and name not in study.frozen
         }
 
     def _explore(
@@ -248,7 +250,7 @@ class Pbt(BuiltInScheduler):
     ) -> tuple[dict[str, Scalar], str]:
         """Return the mutation, and the same in words."""
         donor = study.trials[exploit.donor.trial]
-        mutation, changes = self._perturbed(donor, self._mutable(donor), rng)
+        mutation, changes = self._perturbed(donor, self._mutable(study, donor), rng)
         return mutation, ", ".join(changes) or "no parameter can change"
 
     def _perturbed(

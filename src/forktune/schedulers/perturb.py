@@ -8,9 +8,7 @@ from typing import Any
 from forktune.core import checks
 from forktune.core.checks import Scalar
 from forktune.core.space import Bool, Categorical, Numeric
-
-DEFAULT_PERTURB_DOWN = 0.8
-DEFAULT_PERTURB_UP = 1.2
+from forktune.numerics.atune import DEFAULT_PERTURB_DOWN, DEFAULT_PERTURB_UP
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from forktune.core import checks
-
-# As alpha nears 0 the curve becomes a logarithm, and its asymptote could be anywhere.
-MIN_ALPHA = 0.1
-# The improvement still to come may be at most this many times the improvement so far.
-REMAINING_FACTOR = 3.0
+from forktune.numerics.atune import MIN_ALPHA, REMAINING_FACTOR
 
 # The chance that noise around a constant passes for a trend.
 _SIGNIFICANCE = 0.001

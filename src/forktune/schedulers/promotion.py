@@ -33,7 +33,7 @@ class PromotionAsha(RungScheduler):
     stored_name = "PromotionAsha"
     revision = 1
 
-    capabilities = RungScheduler.capabilities.replace(pauses=True)
+    capabilities = RungScheduler.capabilities.replace(pauses=True, needs_resuming=False)
 
     def on_report(
         self, study: StudyView, trial: TrialView, step: int, values: tuple[float, ...]

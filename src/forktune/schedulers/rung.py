@@ -2,8 +2,8 @@
 
 import math
 
+from forktune.core.curve import Point
 from forktune.core.ranking import Direction, Ranking, as_loss
-from forktune.core.records import Point
 from forktune.core.wording import ordinal, show, show_values
 from forktune.numerics.ladder import is_promotable, quota
 
@@ -81,7 +81,7 @@ class ParetoRung(Rung):
     def __init__(
         self, directions: tuple[Direction, ...], objective_index: int, reduction_factor: int
     ) -> None:
-        from forktune.schedulers.pareto import ParetoOrder
+        from forktune.numerics.pareto import ParetoOrder
 
         super().__init__(directions, objective_index, reduction_factor)
         self._order = ParetoOrder()

@@ -11,12 +11,8 @@ from forktune.core.records import TrialView
 from forktune.core.settings import Settings
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.numerics.ladder import (
-    DEFAULT_REDUCTION_FACTOR,
-    RungLadder,
-    RungOccupancy,
-    RungTable,
-)
+from forktune.numerics.atune import DEFAULT_REDUCTION_FACTOR
+from forktune.numerics.ladder import RungLadder, RungOccupancy, RungTable
 from forktune.schedulers.base import BuiltInScheduler
 from forktune.schedulers.rung import ParetoRung, Rung
 

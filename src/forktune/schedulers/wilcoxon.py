@@ -11,15 +11,11 @@ from forktune.core.records import TrialView
 from forktune.core.settings import Settings
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.core.wording import at_step, count
+from forktune.core.wording import Caution, at_step, count
+from forktune.numerics.atune import DEFAULT_ALPHA, DEFAULT_MIN_PAIRS
+from forktune.numerics.signed_rank import SignedRanks, worse_by
 from forktune.schedulers.base import BuiltInScheduler
 from forktune.schedulers.running_summary import running_summary
-from forktune.schedulers.signed_rank import (
-    DEFAULT_ALPHA,
-    DEFAULT_MIN_PAIRS,
-    SignedRanks,
-    worse_by,
-)
 
 _TRIALS_TO_KNOW_LENGTH = 5
 
@@ -74,9 +70,13 @@ class WilcoxonPruner(BuiltInScheduler):
         most = reports - 1
         fix = f"min_pairs={most}, alpha={2.0**-most!r}" if most >= 3 else None
         return [
-            f"WilcoxonPruner can never save work here: it needs {count(needed, 'pair')} before a "
-            f"trial's last report, and a trial has {count(reports, 'report')}. Report more folds "
-            f"or instances, or use {f'WilcoxonPruner({fix}) or ' if fix else ''}MedianPruner."
+            Caution(
+                "never-acts",
+                f"WilcoxonPruner can never save work here: it needs {count(needed, 'pair')} "
+                f"before a trial's last report, and a trial has {count(reports, 'report')}. Report "
+                "more folds or instances, or use "
+                f"{f'WilcoxonPruner({fix}) or ' if fix else ''}MedianPruner.",
+            )
         ]
 
     def on_report(

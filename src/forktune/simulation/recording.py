@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
-from forktune.analysis.facts import spaces_by_trial
 from forktune.core.checks import Scalar
+from forktune.core.curve import Point
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.ranking import Direction
-from forktune.core.records import Point, TrialView
+from forktune.core.records import TrialView
 from forktune.core.settings import INSTANCE, Score
 from forktune.core.space import Space
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
+from forktune.results.facts import spaces_by_trial
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from forktune.core.aggregate import mean
-from forktune.core.ranking import rank_key
+from forktune.core.ranking import best_of, rank_key
 from forktune.core.records import violation_of
 from forktune.core.settings import INSTANCE
 from forktune.core.states import TrialState
 from forktune.core.wording import count, printable, show
-from forktune.reader import driver_of
 from forktune.simulation.recording import Recording, Run
-from forktune.study import Study
+from forktune.study import Study, driver_of
 
 _MOST_NAMED = 8
 
@@ -114,7 +113,7 @@ def _final_values(recording: Recording, run: Run) -> tuple[float, ...] | None:
         return run.final_values
     if recording.score == "best" and run.points:
         reported = (point.values for point in run.points)
-        return min(reported, key=lambda values: rank_key(values[0], recording.directions[0]))
+        return best_of(reported, recording.directions[0])
     if recording.steps_in(run) < recording.horizon:
         return None
     if recording.unit == INSTANCE:

@@ -14,17 +14,16 @@ from forktune.core.checks import Scalar
 from forktune.core.errors import InvalidArgumentError, NotReady
 from forktune.core.records import TrialView
 from forktune.core.sampler import Sampler
-from forktune.core.scheduler import Scheduler
+from forktune.core.scheduler import Scheduler, capabilities_of
 from forktune.core.settings import INSTANCE
 from forktune.core.space import Space
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.driver.opening import instance
-from forktune.reader import driver_of
 from forktune.simulation.recording import Recording, Run
 from forktune.simulation.result import Simulation, Tick, summarize
 from forktune.simulation.table import CurveTable
-from forktune.study import Study
+from forktune.study import Study, driver_of
 from forktune.trial import Trial
 
 if TYPE_CHECKING:
@@ -57,7 +56,7 @@ def simulate(
     """
     recording = _recording_of(source)
     scheduler = instance("scheduler", scheduler, Scheduler)
-    if scheduler.forks:
+    if capabilities_of(scheduler).forks:
         raise InvalidArgumentError(
             f"{type(scheduler).__name__} forks, and no record says how a fork would have trained. "
             "Simulate a scheduler that prunes or pauses."
@@ -83,7 +82,8 @@ def simulate(
         resume_cost=checks.finite("resume_cost", resume_cost, minimum=0),
         checkpoints=checks.flag("checkpoints", checkpoints),
     )
-    simulator.run(checks.whole("workers", workers, minimum=1), trials, budget)
+    workers = checks.whole("workers", workers, minimum=1, maximum=checks.MAX_WORKERS)
+    simulator.run(workers, trials, budget)
     return summarize(
         study, recording, simulator.runs, simulator.ticks, simulator.cut_short, simulator.resumes
     )

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from forktune.analysis.facts import guessed_spaces
 from forktune.core import checks
+from forktune.core.curve import Point
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.ranking import checked_directions
-from forktune.core.records import Point
 from forktune.core.space import Space, checked_spaces
+from forktune.results.facts import guessed_spaces
 from forktune.simulation.recording import Recording, Run
 
 if TYPE_CHECKING:

@@ -19,8 +19,10 @@ class Format(NamedTuple):
 
 
 FIRST_FORMAT = Format(1, "0.1.0")
-TABLES_FORMAT = Format(2, "0.2.0")
-STUDY_FORMAT = Format(2, "0.2.0")
+TABLES_FORMAT = Format(3, "0.3.0")
+STUDY_FORMAT = Format(3, "0.3.0")
+# The first format whose studies may have rows in forktune_states.
+EMBEDS_STATES = 3
 
 # The statements that bring the tables to each version from the one before, in both databases.
 _MIGRATIONS = {
@@ -32,6 +34,11 @@ _MIGRATIONS = {
         # know. Without this column, one that is still running can read no event at all.
         "ALTER TABLE forktune_events RENAME COLUMN time TO stored_at",
         "CREATE TABLE forktune_unmerged (path TEXT NOT NULL, writer TEXT NOT NULL)",
+    ),
+    3: (
+        """CREATE TABLE forktune_states (
+            study INTEGER NOT NULL, ref TEXT NOT NULL, data BYTEA NOT NULL,
+            PRIMARY KEY (study, ref))""",
     ),
 }
 

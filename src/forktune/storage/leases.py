@@ -33,7 +33,7 @@ class Lease:
     owner: str
     seconds: float
     expires: float = 0.0
-    # Asked work has no owning process, so it has no host or pid.
+    # Asked work has no owning process, so it has no pid. Its host only keeps others from SQLite.
     host: str | None = None
     pid: int | None = None
     born: float | None = None

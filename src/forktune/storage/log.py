@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -47,15 +47,15 @@ class Log(ABC):
 
     @abstractmethod
     def rename(self, name: str) -> None:
-        """Give the study another name, as the last step of the open transaction."""
+        """Give the study another name, in the open transaction. This log is then spent."""
 
     @abstractmethod
     def delete(self) -> None:
         """Remove the study, as the last step of the open transaction."""
 
     @abstractmethod
-    def begin(self, *, durable: bool = False, hold: float = 60.0) -> Head:
-        """Wait for the study's write lock. A `durable` commit also survives a power cut.
+    def begin(self, *, hold: float = 60.0) -> Head:
+        """Wait for the study's write lock.
 
         A storage that can take the lock back does so after `hold` silent seconds.
         """
@@ -93,6 +93,19 @@ class Log(ABC):
     @abstractmethod
     def drop_lease(self, owner: str) -> None: ...
 
+    def embed(self, ref: str, state: bytes) -> None:
+        """Store a small checkpoint's pickle in the open transaction. A `shared` log takes none."""
+        raise NotImplementedError
+
+    def embedded(self, ref: str) -> bytes | None:
+        return None
+
+    def embedded_refs(self) -> set[str]:
+        return set()
+
+    def drop_embedded(self, refs: Iterable[str]) -> None:  # noqa: B027
+        """Needs a transaction."""
+
     @abstractmethod
     def snapshot(self) -> bytes | None: ...
 
@@ -108,9 +121,11 @@ class Log(ABC):
     def study_names(self) -> list[str]:
         """Every study in the same storage, oldest first."""
 
-    @abstractmethod
-    def flush(self) -> None:
-        """Make everything committed safe from a power cut."""
+    def sync(self, *, others_too: bool = False) -> None:  # noqa: B027
+        """Make this log's commits safe from a power cut now, where a commit alone does not."""
+
+    def flush(self) -> None:  # noqa: B027
+        """As `sync`, and leave the storage's files tidy."""
 
     @abstractmethod
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """A log that lives as long as its process."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from forktune.storage.leases import Lease
@@ -19,10 +19,11 @@ class MemoryLog(Log):
         self._rows: list[Row] = []
         self._head = Head()
         self._leases: dict[str, Lease] = {}
-        self._before: tuple[Head, dict[str, Lease]] | None = None
+        self._states: dict[str, bytes] = {}
+        self._before: tuple[Head, dict[str, Lease], dict[str, bytes]] | None = None
 
-    def begin(self, *, durable: bool = False, hold: float = 60.0) -> Head:
-        self._before = (self._head, self._leases)
+    def begin(self, *, hold: float = 60.0) -> Head:
+        self._before = (self._head, self._leases, self._states)
         return self._head
 
     def identity(self) -> str:
@@ -42,7 +43,7 @@ class MemoryLog(Log):
 
     def rollback(self) -> None:
         if self._before:
-            self._head, self._leases = self._before
+            self._head, self._leases, self._states = self._before
             del self._rows[self._head.length :]
         self._before = None
 
@@ -66,6 +67,18 @@ class MemoryLog(Log):
     def drop_lease(self, owner: str) -> None:
         self._leases = {key: lease for key, lease in self._leases.items() if key != owner}
 
+    def embed(self, ref: str, state: bytes) -> None:
+        self._states = self._states | {ref: state}
+
+    def embedded(self, ref: str) -> bytes | None:
+        return self._states.get(ref)
+
+    def embedded_refs(self) -> set[str]:
+        return set(self._states)
+
+    def drop_embedded(self, refs: Iterable[str]) -> None:
+        self._states = {ref: self._states[ref] for ref in self._states.keys() - refs}
+
     def snapshot(self) -> None:
         return None
 
@@ -78,9 +91,6 @@ class MemoryLog(Log):
 
     def study_names(self) -> list[str]:
         return []
-
-    def flush(self) -> None:
-        pass
 
     def close(self) -> None:
         pass

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from forktune.core import checks
 from forktune.core.errors import StorageError
-from forktune.warning import warn
+from forktune.diagnostics.warning import warn
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class Wait:
         if waited >= _SECONDS_BEFORE_WARNING and not self._warned:
             self._warned = True
             message = f"{outage} Trying again, for up to {self._patience:g} s."
-            warn(message)
+            warn("storage-waiting", message)
         time.sleep(min(waited / 2, _LONGEST_PAUSE))
 
 

@@ -43,7 +43,7 @@ class PostgresLog(Log):
         for statement in tables.DELETE:
             self._write(statement.replace("?", "%s"), (self._study_id(),))
 
-    def begin(self, *, durable: bool = False, hold: float = 60.0) -> Head:
+    def begin(self, *, hold: float = 60.0) -> Head:
         self._server.require_schema()
         milliseconds = int(min(hold, _LONGEST_HOLD_SECONDS) * 1000) + 1
         # Until the tables are migrated, one study writes at a time: two migrations would deadlock.
@@ -123,9 +123,6 @@ class PostgresLog(Log):
     def study_names(self) -> list[str]:
         rows = self._server.query("SELECT name FROM forktune_studies ORDER BY id")
         return [name for (name,) in rows]
-
-    def flush(self) -> None:
-        """Each commit is already as safe as the server is set to make it."""
 
     def close(self) -> None:
         self._server.close()

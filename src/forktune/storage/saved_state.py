@@ -1,20 +1,32 @@
 """Pickling `state=` so that it holds data, and comes back as instances of today's classes.
 
 A class or function of the user's script is saved by name. A copy of its code goes along, but is
-used only where the name cannot be found, as when another script loads the model.
+used only where the name cannot be found, as when another script loads the model. No code is saved
+with the script's globals.
 """
 
+import importlib
 import inspect
 import io
 import pickle
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
 
-# A global that is larger, such as a data set, is left out of the copies of code.
+from forktune.storage.torch_storages import SeenStorages, load_storage, refuse_a_shard
+from forktune.storage.without_globals import (
+    LEFT_OUT,
+    BorrowedGlobals,
+    PicklerWithoutGlobals,
+    bare_copy,
+    pickled_or_none,
+)
+
+# A global that is larger, such as a data set, is left out of the code that a child process is sent.
 _LARGEST_GLOBAL_BYTES = 4 * 2**20
 _LOCALS = ".<locals>."
 
@@ -55,6 +67,7 @@ class TodaysUnpickler(pickle.Unpickler):
         super().__init__(file)
         self._script = script
         self._todays: set[int] = set()
+        self._borrowed: dict[int, BorrowedGlobals] = {}
         # The classes and functions that had to be made from their copies.
         self.made: list[Any] = []
 
@@ -62,7 +75,7 @@ class TodaysUnpickler(pickle.Unpickler):
         if module == script_name() and module not in sys.modules:
             module = "__main__"  # Saved while the script was imported, and now it is run.
         if (module, name) == ("torch.storage", "_load_from_bytes"):
-            return _torch_storage
+            return load_storage
         found = super().find_class(module, name)
         wrapper = getattr(self, f"_on{name}", None) if module.startswith("cloudpickle") else None
         return (lambda *arguments: wrapper(found, *arguments)) if wrapper else found
@@ -78,15 +91,26 @@ class TodaysUnpickler(pickle.Unpickler):
         return self._either(found, make, *shape, module, _apart(tracker), extra)
 
     def _on_make_function(self, make: Any, code: Any, names: dict[str, Any], *rest: Any) -> Any:
-        main, found = vars(sys.modules["__main__"]), None
-        if names.get("__name__") == "__main__":
-            if self._is_same_script(names):
-                names = main  # So that a lambda sees the script's globals as they are now.
-            if "." not in code.co_qualname:
-                found = _find("__main__", code.co_qualname, self._script)
+        found = None
+        if names.get("__name__") == "__main__" and "." not in code.co_qualname:
+            found = _find("__main__", code.co_qualname, self._script)
         # A decorator's wrapper has the name of the function inside it, and is not that function.
         is_same = isinstance(found, FunctionType) and found.__code__.co_qualname == code.co_qualname
-        return self._either(found if is_same else None, make, code, names, *rest)
+        return self._either(found if is_same else None, make, code, self._globals(names), *rest)
+
+    def _globals(self, names: dict[str, Any]) -> dict[str, Any]:
+        """Return what a function that was stored by value sees: its module as it is now."""
+        module = names.get("__name__", "")
+        if module == "__main__" and self._is_same_script(names):
+            return vars(sys.modules[module])
+        if LEFT_OUT not in names:
+            return names
+        if module != "__main__":
+            with suppress(ImportError):
+                return vars(importlib.import_module(module))
+        elif script := sys.modules.get(Path(_file_name(names)).stem):
+            return vars(script)
+        return self._borrowed.setdefault(id(names), BorrowedGlobals(names))
 
     def _on_class_setstate(self, set_state: Any, made: Any, state: Any) -> Any:
         return made if id(made) in self._todays else set_state(made, state)
@@ -108,18 +132,6 @@ class TodaysUnpickler(pickle.Unpickler):
         return found
 
 
-def _torch_storage(saved: bytes) -> Any:
-    """Load a tensor's data on the device that it was saved from, or on the CPU if that is gone."""
-    import torch
-
-    def place(storage: Any, location: str) -> Any:
-        kind, _, index = location.partition(":")
-        devices = getattr(getattr(torch, kind, None), "device_count", None)
-        return storage if devices and int(index or 0) >= devices() else None
-
-    return torch.load(io.BytesIO(saved), map_location=place, weights_only=False)
-
-
 class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         reduced = super().reducer_override(value)
@@ -130,26 +142,28 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def copy_of(definitions: object, *, whole: bool = False) -> bytes | None:
-    """Return classes or functions by value, or None if they cannot be pickled.
+    """Return classes or functions to send to a process, or None if they cannot be pickled.
 
     Unless the copy is to be `whole`, it lacks the globals that are large or cannot be pickled.
     """
-    copy = io.BytesIO()
-    try:
-        (cloudpickle.Pickler if whole else _CodePickler)(copy).dump(definitions)
-    except Exception:
-        return None
-    return copy.getvalue()
+    return pickled_or_none(cloudpickle.Pickler if whole else _CodePickler, definitions)
 
 
-class _StatePickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _StatePickler(PicklerWithoutGlobals):
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self._storages = SeenStorages()
+
     def reducer_override(self, value: object) -> Any:
+        if earlier := self._storages.reduce(value):
+            return earlier
+        refuse_a_shard(value)
         if isinstance(value, type | FunctionType):
             module, name = getattr(value, "__module__", ""), value.__qualname__
             is_local = _LOCALS in name
             is_named = isinstance(value, type) if is_local else module == "__main__"
             if is_named and _find(module, name, None) is value:
-                return todays_definition, (module, name, script_name(), copy_of(value))
+                return todays_definition, (module, name, script_name(), bare_copy(value))
         return super().reducer_override(value)
 
 

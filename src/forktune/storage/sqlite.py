@@ -1,8 +1,9 @@
 """One study's log in a SQLite file."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from forktune.storage import formats
 from forktune.storage.leases import LEASE_COLUMNS, Lease
@@ -28,9 +29,9 @@ class SqliteLog(Log):
         self._study = NO_STUDY
         self._began_at = 0.0
 
-    def begin(self, *, durable: bool = False, hold: float = 60.0) -> Head:
+    def begin(self, *, hold: float = 60.0) -> Head:
         self._began_at = time.time()
-        if self._file.begin(durable=durable) or self._study is NO_STUDY:
+        if self._file.begin() or self._study is NO_STUDY:
             return self.head()
         return self._study.head
 
@@ -45,10 +46,10 @@ class SqliteLog(Log):
 
     def rename(self, name: str) -> None:
         self._file.execute(RENAME, (name, self._study_id()))
-        self._study = NO_STUDY
 
     def delete(self) -> None:
         study = self._study_id()
+        self.drop_embedded(self.embedded_refs())
         for statement in DELETE:
             self._file.execute(statement, (study,))
         self._study = NO_STUDY
@@ -87,6 +88,23 @@ class SqliteLog(Log):
     def drop_lease(self, owner: str) -> None:
         self._file.execute("DELETE FROM forktune_leases WHERE owner = ?", (owner,))
 
+    def embed(self, ref: str, state: bytes) -> None:
+        sql = "REPLACE INTO forktune_states VALUES (?, ?, ?)"
+        self._file.execute(sql, (self._study_id(), ref, state))
+        self._file.note_large_write(len(state))
+
+    def embedded(self, ref: str) -> bytes | None:
+        sql = "SELECT CAST(data AS BLOB) FROM forktune_states WHERE study = ? AND ref = ?"
+        return next(iter(self._of_states(sql, ref)), None)
+
+    def embedded_refs(self) -> set[str]:
+        return set(self._of_states("SELECT ref FROM forktune_states WHERE study = ?"))
+
+    def drop_embedded(self, refs: Iterable[str]) -> None:
+        for ref in refs:
+            sql = "DELETE FROM forktune_states WHERE study = ? AND ref = ?"
+            self._file.execute(sql, (self._study_id(), ref))
+
     def snapshot(self) -> bytes | None:
         data = self._of_snapshot("data")
         return data if isinstance(data, bytes | None) else b""
@@ -96,7 +114,7 @@ class SqliteLog(Log):
         return position if isinstance(position, int) else 0
 
     def save_snapshot(self, position: int, data: bytes) -> None:
-        self._file.begin(durable=False)
+        self._file.begin()
         try:
             sql = "REPLACE INTO forktune_snapshots VALUES (?, ?, ?)"
             self._file.execute(sql, (self._study_id(), position, data))
@@ -106,6 +124,9 @@ class SqliteLog(Log):
 
     def study_names(self) -> list[str]:
         return self._file.study_names()
+
+    def sync(self, *, others_too: bool = False) -> None:
+        self._file.syncer.sync(others_too=others_too)
 
     def flush(self) -> None:
         self._file.flush()
@@ -119,12 +140,18 @@ class SqliteLog(Log):
         if self._study_id() is None:
             execute("INSERT INTO forktune_studies (name) VALUES (?)", (self._name,))
         execute(SET_FORMAT, (self._study_id(),))
-        self.head()
+        self._study = self._study._replace(format=formats.STUDY_FORMAT.version)
 
     def _study_id(self) -> int | None:
         if self._study.id is None:
             self.head()
         return self._study.id
+
+    def _of_states(self, sql: str, *arguments: str) -> list[Any]:
+        study = self._study_id()
+        if self._study.format < formats.EMBEDS_STATES:  # The table may not exist.
+            return []
+        return [value for (value,) in self._file.query(sql, (study, *arguments))]
 
     def _of_snapshot(self, column: str) -> object:
         sql = f"SELECT {column} FROM forktune_snapshots WHERE study = ?"

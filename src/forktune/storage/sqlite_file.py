@@ -3,16 +3,18 @@
 import os
 import sqlite3
 import time
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from forktune.core.errors import StorageError
+from forktune.diagnostics.warning import warn
 from forktune.storage import formats, sqlite_guards
 from forktune.storage.network_files import HostNote
 from forktune.storage.outages import Outage
-from forktune.warning import warn
+from forktune.storage.sqlite_sync import WalSyncer
 
 # The file may belong to other programs too, so names are prefixed and `user_version` left alone.
 _FIRST_SCHEMA = (
@@ -36,6 +38,7 @@ _IMMUTABLE = "immutable=1"
 _SMALLEST_DATABASE = 512
 # About as often as SQLite would merge its write-ahead log by itself.
 _COMMITS_BETWEEN_MERGES = 400
+_BYTES_PER_COMMIT = 10_000
 _SPELL_SECONDS = 0.2
 _SPELLS_BEFORE_WARNING = 300
 _CONTENDED = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
@@ -49,7 +52,8 @@ class SqliteFile:
         self._connection: sqlite3.Connection | None = None
         self._writing = False
         self._has_schema = False
-        self._durable = False
+        self.syncer = WalSyncer(sqlite_guards.wal_of(path))
+        weakref.finalize(self, self.syncer.close)  # Python calls this at exit too.
         # The file that was opened, which the path may cease to name.
         self._inode: int | None = None
         # The state of a file that was opened as immutable, as SQLite then sees no change in it.
@@ -79,15 +83,12 @@ class SqliteFile:
             self._inspect()
         return self.execute(sql, arguments) if self._has_schema else []
 
-    def begin(self, *, durable: bool) -> bool:
+    def begin(self) -> bool:
         """Take the lock, and return whether another may have written since it was last held."""
         if self._writing:
             self._check_unmoved()
         else:
             self._open_for_writing()
-        if durable != self._durable:
-            self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self._durable = durable
         self.execute("BEGIN IMMEDIATE")
         assert self._connection is not None
         self._changes_at_begin = self._connection.total_changes
@@ -104,10 +105,16 @@ class SqliteFile:
     def commit(self) -> None:
         assert self._connection is not None
         self.execute("COMMIT")
-        self._commits_until_merge -= self._connection.total_changes != self._changes_at_begin
+        if self._connection.total_changes != self._changes_at_begin:
+            self._commits_until_merge -= 1
+            self.syncer.note_commit()
         if self._commits_until_merge < 0:
             with suppress(StorageError):  # The commit stands. The next meets a lasting fault.
                 self._merge(mark=True)
+
+    def note_large_write(self, size: int) -> None:
+        """Merge sooner, so that the write-ahead log stays as small as it does otherwise."""
+        self._commits_until_merge -= size // _BYTES_PER_COMMIT
 
     def rollback(self) -> None:
         if self._in_transaction:
@@ -129,7 +136,7 @@ class SqliteFile:
             spells += 1
             if spells == _SPELLS_BEFORE_WARNING:
                 message = f"Still waiting for {self.path}: another process holds its lock."
-                warn(message)
+                warn("storage-waiting", message)
 
     def study_names(self) -> list[str]:
         names = [name for (name,) in self.query("SELECT name FROM forktune_studies ORDER BY id")]
@@ -140,6 +147,7 @@ class SqliteFile:
     def flush(self) -> None:
         """Merge the log into the database. Unless a run is live, the file alone is then whole."""
         if self._writing:
+            self.syncer.sync(others_too=False)
             self._merge(mark=bool(self.execute("SELECT 1 FROM forktune_leases LIMIT 1")))
 
     def _merge(self, *, mark: bool) -> None:
@@ -151,6 +159,7 @@ class SqliteFile:
 
     def close(self) -> None:
         if self._connection:
+            self.syncer.close()
             self._connection.close()
             self._host_note.release()
         self._frozen_as = None
@@ -256,7 +265,7 @@ class SqliteFile:
                     self.execute(statement)
                 formats.migrate(self.execute, str(self.path))
             self.execute("COMMIT")
-        self._has_schema, self._writing, self._durable = True, True, False
+        self._has_schema, self._writing = True, True
 
     def _inspect(self) -> int:
         """Return the tables' format, or 0. Refuse a file that this version or host must not use."""

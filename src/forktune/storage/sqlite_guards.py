@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 from forktune.core.errors import StorageError
+from forktune.diagnostics.warning import warn
 from forktune.storage.leases import on_this_machine
-from forktune.warning import warn
 
 Execute: TypeAlias = Callable[..., list[Any]]
 
@@ -49,15 +49,18 @@ def check_whole(execute: Execute, path: Path, *, had_wal: bool) -> None:
             "lack its latest trials. To copy a study that is in use or was killed, use `forktune "
             "copy`."
         )
-        warn(message)
+        warn("copied-without-wal", message)
 
 
 def require_one_host(execute: Execute, path: Path) -> None:
-    sql = "SELECT host FROM forktune_leases WHERE host IS NOT NULL AND expires > ?"
-    for (host,) in execute(sql, (time.time(),)):
+    sql = "SELECT host, pid, expires FROM forktune_leases WHERE host IS NOT NULL AND expires > ?"
+    for host, pid, expires in execute(sql, (now := time.time(),)):
         if not on_this_machine(host):
+            who, end = "A driver", "ends"
+            if pid is None:
+                who, end = "A caller of ask", f"tells, or is silent for {expires - now:.0f} s more"
             raise StorageError(
-                f"A driver on host {host.partition(' ')[0]!r} is writing to {path}, and a SQLite "
+                f"{who} on host {host.partition(' ')[0]!r} is writing to {path}, and a SQLite "
                 "file is not safe to share between hosts. Work on that host, or wait until it "
-                "ends. Several hosts need a [cluster], Dask, Ray or PostgreSQL."
+                f"{end}. Several hosts need a [cluster], Dask, Ray or PostgreSQL."
             )

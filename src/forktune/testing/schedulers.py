@@ -11,8 +11,7 @@ from forktune.core.decisions import Continue, Prune, Stop
 from forktune.core.errors import NotReady
 from forktune.core.scheduler import Scheduler
 from forktune.core.states import TrialState
-from forktune.reader import driver_of
-from forktune.study import Study
+from forktune.study import Study, driver_of
 from forktune.testing.harness import errors_fail, expect, expect_same, reopener
 from forktune.trial import Trial
 
@@ -98,11 +97,14 @@ def final_reports(make: Make) -> None:
 @errors_fail()
 def reopening(make: Make) -> None:
     """A new scheduler object, on a reopened study, decides as one that ran throughout."""
-    whole = _search(make, _learning, workers=1)
+    # Both get the same budgets in turn, since a scheduler may plan by them.
+    whole = Study("check", storage=":memory:", horizon=HORIZON, scheduler=make())
     with reopener(lambda: {"horizon": HORIZON, "scheduler": make()}) as reopen:
-        budget = 0
-        while _work(study := reopen(), _learning, Trial.steps, 1, budget := budget + 19):
-            pass
+        budget, is_cut_short = 0, True
+        while is_cut_short:
+            budget += 19
+            _work(whole, _learning, Trial.steps, 1, budget)
+            is_cut_short = _work(study := reopen(), _learning, Trial.steps, 1, budget)
         expect_same(whole, study, "after reopening; keep memory in state()")
         reopen().verify()
 

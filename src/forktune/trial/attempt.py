@@ -1,13 +1,17 @@
 """The worker's side of one attempt: it sends requests to the driver, and saves when told to."""
 
+import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, Protocol, cast
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol, cast
 
 import msgspec
 
+from forktune.attaching import files
+from forktune.checkpoints.saver import Saver
+from forktune.checkpoints.store import CheckpointStore
 from forktune.core import checks
 from forktune.core.checks import Scalar
 from forktune.core.decisions import CONTINUE, AnyDecision, Prune, ShrinkPerturb
@@ -23,17 +27,28 @@ from forktune.core.requests import (
     Fail,
     Finish,
     GiveUp,
+    Misfit,
+    NotLoaded,
     Report,
     Request,
     SaveFirst,
+    SetConstraint,
     Suggest,
 )
 from forktune.core.space import Space
-from forktune.storage.checkpoints import CheckpointStore
-from forktune.storage.saver import Saver
+from forktune.diagnostics.codes import Code
+from forktune.trial.attached import Progress
+from forktune.trial.rehearsal import Witness
+from forktune.trial.state_digest import may_change_in_place, state_digest
 from forktune.trial.stopwatch import Stopwatch
 
 SECONDS_BETWEEN_SAVES = 60.0
+ONE_PROCESS_ONLY = (
+    "An objective's trial cannot be used in another process. To train on several ranks, put the "
+    "training in a script that calls forktune.current_trial(), and tune that with "
+    "forktune.Subprocess or command =. That trial can be passed to torch.multiprocessing.spawn. "
+    "To any other process, pass only the parameters."
+)
 
 
 class Link(Protocol):
@@ -41,7 +56,7 @@ class Link(Protocol):
 
     def send(self, request: Request) -> Any: ...
 
-    def warn(self, topic: str, message: str) -> None: ...
+    def warn(self, code: Code, message: str) -> None: ...
 
 
 class Unwind(BaseException):
@@ -52,10 +67,22 @@ class Unwind(BaseException):
         self.error = error
 
 
+class AttemptLost(ForktuneError):
+    """A program was preempted, or lost a machine. Its trial goes on from its checkpoint."""
+
+
 class Files(NamedTuple):
     """As `state=`, a function that fills a checkpoint's folder, called only if one is needed."""
 
     write: Callable[[Path], object]
+
+
+class _SavedState(NamedTuple):
+    """The last report's `state=`, which may be the live model, and its digest at that report."""
+
+    state: object
+    digest: str
+    values: tuple[float, ...]
 
 
 class RunningAttempt:
@@ -67,23 +94,38 @@ class RunningAttempt:
         self.id = assignment.attempt
         self.assignment = assignment
         self.link = link
-        self.saver = Saver(store, assignment.attempt)
+        self.saver = Saver(store, self.id, state_digest)
         self.asked = asked
+        self._pid = os.getpid()
         self.params = dict(assignment.params)
         self.stopwatch = Stopwatch()
+        self.progress = Progress(self)
+        self.witness = Witness(assignment)
         self.stopped = False
         self.decision: AnyDecision = CONTINUE
         self.has_reported = False
         # Which of "params", "checkpoint" and "restart_mode" the objective has looked at.
         self.has_read: set[str] = set()
         self._spaces: dict[str, Space] = {}
-        # The last report's state, if it was not saved then. It is if the objective returns.
+        # Whether a framework says when its training ends, so that the last state can wait.
+        self.saves_at_end = False
         self._unsaved: object = None
+        self._last_state: Checkpoint | None = None
+        self._watched: _SavedState | None = None
         self._saved_at = time.monotonic()
+        # The step that `Trial.steps` last gave, and the steps reported.
+        self._loop_step: int | None = None
+        self._last_step, self._reports = assignment.start_step, 0
+        self._trained_on = False
+        # For each constraint, the report that the objective sets it for.
+        self._constraint_habits: dict[str, Literal["last", "next"]] = {}
 
-    def suggest(self, name: str, space: Space) -> Scalar:
+    def __getstate__(self) -> dict[str, Any]:
+        raise TypeError(ONE_PROCESS_ONLY)  # As for anything else that cannot be pickled.
+
+    def suggest(self, name: str, space: Space, default_fault: str | None = None) -> Scalar:
         if name not in self._spaces:
-            self.params[name] = self.send(Suggest(self.id, name, space))
+            self.params[name] = self.send(Suggest(self.id, name, space, None, default_fault))
             self._spaces[name] = space
         elif space != self._spaces[name]:
             raise InvalidArgumentError(
@@ -92,35 +134,49 @@ class RunningAttempt:
             )
         return self.params[name]
 
-    def suggest_all(self, spaces: Mapping[str, Space]) -> dict[str, Scalar]:
-        """Suggest each of `spaces`, and return all of the trial's parameters."""
-        for name, space in spaces.items():
-            self.suggest(name, space)
-        self.has_read.add("params")
-        return dict(self.params)
+    def begin_step(self, step: int) -> int:
+        self._loop_step = step
+        self.witness.at_top_of_loop()
+        return step
+
+    def set_constraint(self, name: str, value: float) -> None:
+        """It is of the step being trained. In a loop of the user's own, its first use tells."""
+        habit = self._constraint_habits.setdefault(name, "last" if self._reports == 1 else "next")
+        if self._loop_step is not None:
+            habit = "last" if self._reports and self._loop_step <= self._last_step else "next"
+        self.send(SetConstraint(self.id, name, value, habit))
 
     def report(self, request: Report, state: object) -> AnyDecision:
         """Send the report, with `state` saved first if the driver asks or a save is overdue."""
         if not self.has_reported:
             self._warn_if_start_ignored()
-        saver = self.saver
+        self.witness.before(request, self.send)
+        saver, self._watched = self.saver, None
+        rate = self.progress.learning_rate
+        request = msgspec.structs.replace(
+            request, saves_at_end=self.saves_at_end, learning_rate=rate
+        )
         overdue = time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES
         if state is not None and (overdue or saver.pending) and not self.stopped:
             reply = self.send(self._with_checkpoint(request, state))
         else:
             reply = self.send(self._with_checkpoint(request) if saver.pending else request)
             if type(reply) is SaveFirst:
-                reply = self.send(self._with_checkpoint(request, state))
+                request = self._with_checkpoint(request, state, may_embed=reply.provisional)
+                reply = self.send(request)
         self.stopwatch.note_reported()
-        self._unsaved = (
-            state if self.assignment.saves_last and not (saver.pending or reply.stops) else None
-        )
+        saved = saver.pending or request.checkpoint
+        self.witness.after(request, is_saved=bool(saved and saved.managed))
+        can_wait = self.saves_at_end and not (saved or reply.stops)
+        self._unsaved = state if can_wait else None
+        self._last_state = saved if state is not None else None
+        self._last_step, self._reports = request.step, self._reports + 1
         saver.pending, self.stopped, self.has_reported = None, reply.stops, True
         self.decision = cast(AnyDecision, reply)
         return self.decision
 
     @property
-    def is_a_programs(self) -> bool:
+    def comes_from_a_script(self) -> bool:
         """Whether it comes from `current_trial`, so that running the script again finds it too."""
         return False
 
@@ -129,17 +185,24 @@ class RunningAttempt:
         """Which of the trial's processes this is. Only a program's trial can have several."""
         return 0
 
+    @property
+    def ranks(self) -> int:
+        return 1
+
+    def instruct_ranks(self, instruction: object) -> None:
+        """Wait until the other ranks are at this report, and give them their share of a save."""
+
     def checked_values(self, value: object) -> tuple[float, ...]:
         return checks.objective_values(value, self.assignment.objectives)
 
     def settle_last_state(self, *, is_current: bool) -> None:
         """Save the last report's state now, before it can change. If it has changed, drop it."""
-        state, self._unsaved = self._unsaved, None
+        state, self._unsaved, self._trained_on = self._unsaved, None, not is_current
         if state is not None and is_current:
             self._save(state)
         elif state is not None:
             self.link.warn(
-                "trained past",
+                "trained-past-report",
                 f"Trial {self.assignment.number} trained on after its last report, so the weights "
                 "that earned its score are gone. Have it evaluate where its training ends.",
             )
@@ -152,6 +215,12 @@ class RunningAttempt:
         self.send(GiveUp(self.id, reason, self.stopwatch.rest()))
         self.stopped, self.decision = True, Prune(reason)
 
+    def does_not_fit(self, names: Sequence[str], reason: str) -> NoReturn:
+        """Freeze the parameters that changed a child's shape. It starts again with its donor's."""
+        self.decision = self.send(Misfit(self.id, tuple(names), reason)) or self.decision
+        self.stopped = True
+        self.leave()
+
     def finish(self, value: object) -> Finish:
         """Return the request that ends this attempt with what the objective returned."""
         if self.stopped:
@@ -161,12 +230,27 @@ class RunningAttempt:
         if (unused := self.unused_parameters()) and "params" not in self.has_read:
             names, number = ", ".join(map(repr, sorted(unused))), self.assignment.number
             self.link.warn(
-                f"unused {names}",
+                "unused-parameter",
                 f"Trial {number} never asked for the enqueued {names}. Check the spelling.",
             )
-        pending, state, self._unsaved = self.saver.pending, self._unsaved, None
-        checkpoint = self._save(None if pending and not pending.managed else state)
-        return Finish(self.id, values, checkpoint, self.stopwatch.rest())
+        trained_on = self._trained_on or (self._loop_step or 0) > self._last_step
+        if not (trained_on := trained_on or self._is_of_a_changed_model(values)):
+            self._carry_state_over()
+        return Finish(self.id, values, self._save(None), self.stopwatch.rest(), trained_on)
+
+    def _is_of_a_changed_model(self, values: tuple[float, ...] | None) -> bool:
+        """Whether the saved state has changed since its report, as by loading the best weights."""
+        if not (self._watched and values) or values == self._watched.values:
+            return False
+        return self.progress.digest_now(self._watched.state) not in (None, self._watched.digest)
+
+    def _carry_state_over(self) -> None:
+        """A folder made after the last report takes that report's place, so it needs its state."""
+        pending, last = self.saver.pending, self._last_state
+        if pending and pending.managed and last and last.managed:
+            with self.storage_errors_unwind():
+                source, target = self.saver.local_path(last), self.saver.store.folder(pending.ref)
+                files.copy_state(Path(source), target)
 
     def unused_parameters(self) -> frozenset[str]:
         """Return the enqueued parameters that the objective has not asked for."""
@@ -201,6 +285,8 @@ class RunningAttempt:
             return self.saver.local_path(checkpoint) if checkpoint else None
 
     def send(self, request: Request) -> Any:
+        if os.getpid() != self._pid and not (self.asked or self.comes_from_a_script):
+            raise InvalidArgumentError(ONE_PROCESS_ONLY)
         try:
             return self.link.send(request)
         except ForktuneError as error:
@@ -213,10 +299,22 @@ class RunningAttempt:
         except (StorageError, MissingExtraError) as error:
             raise self._as_seen_by_objective(error) from error.__cause__
 
-    def _with_checkpoint(self, request: Report, state: object = None) -> Report:
-        checkpoint = self._save(state)
+    def _with_checkpoint(
+        self, request: Report, state: object = None, *, may_embed: bool = False
+    ) -> Report:
+        may_embed = may_embed and not isinstance(state, Files)
+        embedded = self.progress.embed(state) if may_embed else None
+        checkpoint, pickled = embedded or (self._save(state), None)
+        if embedded:
+            self._saved_at = time.monotonic()
+        digest, self.saver.digest = self.saver.digest, None
+        if digest and may_change_in_place(state):
+            self._watched = _SavedState(state, digest, request.values)
+        digest = digest if self.assignment.digests else None
         seconds = self.stopwatch.lap() if checkpoint and checkpoint.managed else request.seconds
-        return msgspec.structs.replace(request, checkpoint=checkpoint, seconds=seconds)
+        return msgspec.structs.replace(
+            request, checkpoint=checkpoint, state=pickled, seconds=seconds, digest=digest
+        )
 
     def _save(self, state: object) -> Checkpoint | None:
         """Store what is bound to the next report, with `state` if there is one, and return it."""
@@ -229,8 +327,7 @@ class RunningAttempt:
             if isinstance(state, Files):
                 with saver.filling(saver.new_folder()) as folder:
                     state.write(folder)
-            else:
-                saver.add_state(state)
+            self.progress.save(None if isinstance(state, Files) else state)
             checkpoint = saver.sealed()
         self._saved_at = time.monotonic()
         return checkpoint
@@ -239,15 +336,18 @@ class RunningAttempt:
         start = self.assignment
         if isinstance(start.restart_mode, ShrinkPerturb) and "restart_mode" not in self.has_read:
             self.link.warn(
-                "restart_mode",
+                "restart-ignored",
                 "The scheduler asked for a ShrinkPerturb restart, but the objective never read "
                 "trial.restart_mode. Once loaded, set weights = shrink*weights + noise*fresh.",
             )
         if start.checkpoint and start.checkpoint.managed and "checkpoint" not in self.has_read:
+            if not self.asked and self.send(NotLoaded(self.id)):
+                return
             self.link.warn(
-                "not loaded",
+                "checkpoint-not-loaded",
                 f"Trial {start.number} carries on from step {start.start_step}, but the objective "
-                "never loaded its checkpoint. Call trial.load_state(), or read trial.checkpoint.",
+                "never loaded its checkpoint. Call trial.attach() or trial.load_state(), or read "
+                "trial.checkpoint.",
             )
 
     def _as_seen_by_objective(self, error: ForktuneError) -> BaseException:

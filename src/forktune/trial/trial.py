@@ -9,15 +9,16 @@ from typing import Any, TypeVar, cast, overload
 from msgspec import UNSET, UnsetType
 
 from forktune.core import checks
-from forktune.core.checks import Scalar
+from forktune.core.compound import all_as_given, as_given
+from forktune.core.cooldown import lr_factor
 from forktune.core.decisions import AnyDecision, RestartMode
 from forktune.core.errors import InvalidArgumentError
-from forktune.core.requests import Report, SetAttr, SetConstraint
+from forktune.core.requests import Report, SetAttr
 from forktune.core.space import Bool, Categorical, Float, Int, Space
 from forktune.trial.attempt import RunningAttempt
 
 T = TypeVar("T")
-Choice = TypeVar("Choice", bound=Scalar)
+Choice = TypeVar("Choice")
 
 
 class Trial:
@@ -37,13 +38,13 @@ class Trial:
 
     @property
     def replicate(self) -> int:
-        return self._assignment.attempt.replicate
+        return self._assignment.replicate
 
     @property
     def params(self) -> dict[str, Any]:
         """The parameters so far: suggested, enqueued or inherited."""
         self._attempt.has_read.add("params")
-        return dict(self._attempt.params)
+        return all_as_given(self._attempt.params)
 
     @property
     def seed(self) -> int:
@@ -53,6 +54,20 @@ class Trial:
     @property
     def horizon(self) -> int | None:
         return self._assignment.horizon
+
+    @property
+    def size(self) -> dict[str, Any]:
+        """The one of the study's `sizes` to train at. It is empty in a study that has none."""
+        return dict(self._assignment.size)
+
+    @property
+    def lr_factor(self) -> Callable[[float], float]:
+        """What to multiply the learning rate by, as a function of the steps done so far.
+
+        It is 1, and under `Study(cooldown=)` falls linearly to 0 over that last share of the
+        horizon. The steps may be fractional. Give it to `LambdaLR`, or call it.
+        """
+        return partial(lr_factor, horizon=self.horizon, share=self._assignment.cooldown)
 
     @property
     def directions(self) -> tuple[str, ...]:
@@ -97,7 +112,9 @@ class Trial:
 
         `default` is the value that you would use without tuning. The study's first trial takes it.
         """
-        return cast(float, self._suggest(name, Float, low, high, step, log, frozen, default))
+        return cast(
+            float, self._suggest(name, partial(Float, low, high, step, log, frozen), default)
+        )
 
     def suggest_int(
         self,
@@ -107,11 +124,14 @@ class Trial:
         *,
         step: int = 1,
         log: bool = False,
-        frozen: bool = False,
+        frozen: bool | None = None,
         default: int | None = None,
     ) -> int:
-        """Return an integer in [low, high]. Make it `frozen` if it sets the model's shape."""
-        return cast(int, self._suggest(name, Int, low, high, step, log, frozen, default))
+        """Return an integer in [low, high]. Make it `frozen` if it sets the model's shape.
+
+        `Auto` forks it only with `frozen=False`.
+        """
+        return cast(int, self._suggest(name, partial(Int, low, high, step, log, frozen), default))
 
     def suggest_categorical(
         self,
@@ -122,27 +142,39 @@ class Trial:
         default: Choice | UnsetType = UNSET,
     ) -> Choice:
         """Return one of `choices`. A fork may change it only with `frozen=False`."""
-        kind = partial(Categorical, frozen=frozen, default=default)
-        return cast(Choice, self._suggest(name, kind, choices))
+        kind: Any = partial(Categorical, frozen=frozen)
+        return cast(Choice, self._suggest(name, partial(kind, choices), default))
 
     def suggest_bool(self, name: str, *, frozen: bool = True, default: bool | None = None) -> bool:
         """Return False or True. A fork may change it only with `frozen=False`."""
-        return cast(bool, self._suggest(name, partial(Bool, frozen=frozen, default=default)))
+        return cast(bool, self._suggest(name, partial(Bool, frozen=frozen), default))
 
     def set_constraint(self, name: str, value: float) -> None:
-        """Record a constraint, which is met at or below zero. A later value replaces it.
+        """Record a constraint, which is met at or below zero.
 
-        A trial that does not meet all of its constraints ranks behind every trial that does.
+        It goes with the report of the step being trained, and with later ones until it is set
+        again. A result that does not meet all of its constraints ranks behind every one that does.
         """
         name = checks.key_name("A constraint's name", name)
         number = checks.constraints({name: value})[name]
-        self._attempt.send(SetConstraint(self._assignment.attempt, name, number))
+        self._attempt.set_constraint(name, number)
 
     def set_attr(self, name: str, value: Any) -> None:
         """Store a JSON value with the trial."""
         name = checks.label("An attribute's name", name)
         value = checks.plain(f"Attribute {name!r}", value)
         self._attempt.send(SetAttr(self._assignment.attempt, name, value))
+
+    def attach(self, **objects: object) -> None:
+        """Have these objects saved at each report that needs it, and restored here.
+
+        Build them from this trial's parameters first. If the trial has a checkpoint, its progress
+        is loaded into them in place: weights, moments, a schedule's position. Their settings, such
+        as the learning rate, stay as they were built. It takes anything with `state_dict` and
+        `load_state_dict`, random generators, and the objects of Flax NNX and Keras 3.
+        """
+        self._attempt.progress.attach(objects)
+        self._attempt.stopwatch.note_ready()
 
     def steps(self, stop: int | None = None, *, every: int = 1) -> Iterator[int]:
         """The steps still to train: `start_step + every` and so on, with `stop` always last."""
@@ -153,7 +185,8 @@ class Trial:
         last = checks.whole("stop", self.horizon if stop is None else stop, minimum=1)
         every = checks.whole("every", every, minimum=1)
         self._attempt.stopwatch.note_ready()
-        return (min(step + every, last) for step in range(self.start_step, last, every))
+        steps = (min(step + every, last) for step in range(self.start_step, last, every))
+        return self._attempt.progress.through(map(self._attempt.begin_step, steps))
 
     def report(
         self,
@@ -167,11 +200,12 @@ class Trial:
     ) -> AnyDecision:
         """Record the score at `step`, and leave the objective if the trial is told to stop.
 
-        `state` is pickled only when it may be needed. `metrics` are stored, never ranked. `cost`
-        is what the training since the last report cost, in any one unit; by default its seconds.
+        `state` is pickled now if it may be needed, and never later. `metrics` are stored, never
+        ranked. `cost` is what the training since the last report cost, in any one unit; by default
+        its seconds.
         With `unwind=False`, and on asked trials, check the returned decision's `stops` instead.
         """
-        stopwatch = self._attempt.stopwatch
+        stopwatch, state = self._attempt.stopwatch, self._attempt.progress.at_report(state)
         request = Report(
             self._assignment.attempt,
             checks.whole("step", step, minimum=0),
@@ -189,7 +223,7 @@ class Trial:
         return decision
 
     def prune(self, reason: str = "The objective pruned it.") -> None:
-        """End the trial as pruned, on its last report, and leave the objective.
+        """Reject the trial, and leave the objective. It ends as pruned, and is never the best.
 
         An asked trial is ended, and the call returns.
         """
@@ -219,20 +253,25 @@ class Trial:
         if init is not None and not callable(init):
             raise checks.refuse("init", "a function that makes the first state", init)
         self._attempt.has_read.add("checkpoint")
-        if checkpoint := self._assignment.checkpoint:
-            state = self._attempt.load_state(checkpoint)
-        else:
-            state = None if init is None else init()
+        checkpoint, progress = self._assignment.checkpoint, self._attempt.progress
+        state = progress.load_state(checkpoint) if checkpoint else None
+        progress.note_start(at_steps=False)
+        if init and not checkpoint:
+            state = init()
         self._attempt.stopwatch.note_ready()
         return state
 
-    def _suggest(self, name: str, kind: Callable[..., Space], *arguments: Any) -> Scalar:
-        name = checks.key_name("A parameter's name", name)
+    def _suggest(self, name: str, kind: Callable[..., Space], default: object) -> Any:
+        name, fault = checks.key_name("A parameter's name", name), None
         try:
-            space = kind(*arguments)
+            space = kind(default=default)
         except InvalidArgumentError as error:
-            raise InvalidArgumentError(f"Parameter {name!r}: {error}") from None
-        return self._attempt.suggest(name, space)
+            fault = f"Parameter {name!r}: {error}"
+            try:  # A range may follow from another parameter, and few trials need the default.
+                space = kind()
+            except InvalidArgumentError:
+                raise InvalidArgumentError(fault) from None
+        return as_given(self._attempt.suggest(name, space, fault))
 
 
 def attempt_of(trial: Trial) -> RunningAttempt:

@@ -14,9 +14,12 @@ from forktune.core.engine import (
     by_hand,
     claims,
     endings,
+    idle_forks,
     params,
+    rehearsal,
     reports,
     retention,
+    runs,
     setup,
     steering,
 )
@@ -29,6 +32,8 @@ __all__ = ["Plugins", "Turn", "handle"]
 _HANDLERS: dict[type, Callable[[Turn, Any], Any]] = {
     requests.Configure: setup.configure,
     requests.BeginRun: setup.begin_run,
+    requests.OpenRun: runs.open_run,
+    requests.CloseRun: runs.close_run,
     requests.Learn: setup.learn,
     requests.Enqueue: by_hand.enqueue,
     requests.ForkByHand: by_hand.fork,
@@ -47,6 +52,10 @@ _HANDLERS: dict[type, Callable[[Turn, Any], Any]] = {
     requests.GiveUp: endings.give_up,
     requests.Fail: endings.fail,
     requests.Release: endings.release,
+    requests.OfferStretch: rehearsal.offer_stretch,
+    requests.EndSideRun: rehearsal.end_side_run,
+    requests.NotLoaded: rehearsal.not_loaded,
+    requests.Misfit: idle_forks.misfit,
     requests.Refund: endings.refund,
     requests.Sweep: retention.sweep,
     requests.MarkMissing: retention.mark_missing,
@@ -67,7 +76,8 @@ def handle(turn: Turn, request: Request) -> Any:
         _record_context(turn)
     if isinstance(request, requests.Postponable) and request.computed:
         turn.emit(request.computed)
-    reply = _HANDLERS[type(request)](turn, request)
+    kind = requests.EndSideRun if rehearsal.ends_a_side_run(turn.view, request) else type(request)
+    reply = _HANDLERS[kind](turn, request)
     turn.keep_scheduler_state()
     return reply
 

@@ -1,6 +1,7 @@
 """Carrying out what a scheduler decided, within the rules that bind every scheduler."""
 
 import math
+import re
 
 from msgspec.structs import replace
 
@@ -9,18 +10,20 @@ from forktune.core.decisions import (
     AnyCommand,
     AnyDecision,
     Continue,
+    Fork,
     Pause,
     Prune,
     Reprieve,
+    Restart,
     Resume,
     Spawn,
+    Stop,
 )
-from forktune.core.engine import cautions, forks
-from forktune.core.engine.turn import HOW_TO_SAVE, Turn, blame
+from forktune.core.engine import forks
+from forktune.core.engine.turn import Turn, blame
 from forktune.core.events import Commanded, Decided, Ended, Paused, Reprieved, Woken
 from forktune.core.records import TrialView
-from forktune.core.results import freeze
-from forktune.core.scheduler import Scheduler
+from forktune.core.result import freeze
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import show_constraints
@@ -39,6 +42,8 @@ def judge(turn: Turn, trial: TrialView, step: int, values: tuple[float, ...]) ->
 def is_judged(view: StudyView, trial: TrialView, step: int, values: tuple[float, ...]) -> bool:
     if trial.finishing_from is not None or view.is_final(trial, step):
         return False
+    if trial.is_fan and all(replica.result for replica in trial.replicas):
+        return False
     return not trial.protected or not all(map(math.isfinite, values))  # A baseline may diverge.
 
 
@@ -53,9 +58,7 @@ def carry_out(turn: Turn, trial: TrialView, step: int, decision: object) -> AnyD
             turn.emit(Reprieved(trial.number, step, verdict))
         return CONTINUE
     if trial.violation and decision.stops:
-        # The cause comes first, since tables show only a reason's first sentence.
-        cause = f"It is infeasible, with {show_constraints(trial.constraints)}, so it ranks as NaN."
-        decision = replace(decision, reason=f"{cause} {decision.reason}")
+        decision = replace(decision, reason=_as_infeasible(trial, decision))
     if isinstance(decision, Pause):
         return _pause(turn, trial, step, decision)
     if isinstance(decision, Prune):
@@ -71,6 +74,17 @@ def carry_out(turn: Turn, trial: TrialView, step: int, decision: object) -> AnyD
     if decision.replace:
         prune(turn, trial, f"Replaced by trial {child.trial}. {child.reason}")
     return decision
+
+
+def _as_infeasible(trial: TrialView, answer: Prune | Pause | Fork | Restart | Stop) -> str:
+    """Put the cause first, since tables show only a reason's first sentence.
+
+    A scheduler sees such a trial's values as NaN. What it says of those is untrue, and left out.
+    """
+    who = f"Trial {trial.number}" if isinstance(answer, Fork | Restart) else "It"
+    broken = show_constraints(trial.constraints)
+    cause = f"{who} is infeasible, with {broken}, so it ranks behind every feasible trial."
+    return cause if re.search(r"\bnan\b", answer.reason, re.I) else f"{cause} {answer.reason}"
 
 
 def obey(turn: Turn, command: object) -> None:
@@ -89,6 +103,8 @@ def obey(turn: Turn, command: object) -> None:
     if command.trial not in range(len(trials)):
         raise blame(turn.scheduler, f"named trial {command.trial!r}, which does not exist.")
     trial = trials[command.trial]
+    if trial.violation and isinstance(command, Stop):
+        command = replace(command, reason=_as_infeasible(trial, command))
     if isinstance(command, Resume):
         if trial.state is TrialState.PAUSED:
             turn.emit(Commanded(command))
@@ -111,20 +127,11 @@ def prune(turn: Turn, trial: TrialView, reason: str) -> None:
 def end(turn: Turn, event: Ended) -> None:
     view, trial = turn.view, turn.view.trials[event.trial]
     turn.emit(_with_fallback(turn, trial, event))
-    turn.notices |= cautions.after_ending(view, trial)
     if event.by_user:  # It may come from a process that lacks the user's own scheduler.
         return
-    # Freezing copies the whole curve, which is wasted on a scheduler that does not listen.
-    if type(turn.scheduler).on_trial_end is not Scheduler.on_trial_end:
-        frozen = freeze(view, trial)
-        for command in turn.consult(
-            lambda scheduler: list(scheduler.on_trial_end(view, frozen) or ())
-        ):
-            obey(turn, command)
-    if type(turn.scheduler).cautions_after is not Scheduler.cautions_after:
-        turn.caution(turn.consult(lambda scheduler: list(scheduler.cautions_after(view, trial))))
-    if trial.spaces and turn.has_sampler:
-        turn.caution(turn.ask_sampler(lambda sampler: list(sampler.cautions_after(view, trial))))
+    frozen = freeze(view, trial)
+    for command in turn.consult(lambda scheduler: list(scheduler.on_trial_end(view, frozen) or ())):
+        obey(turn, command)
 
 
 def _with_fallback(turn: Turn, trial: TrialView, event: Ended) -> Ended:
@@ -133,29 +140,23 @@ def _with_fallback(turn: Turn, trial: TrialView, event: Ended) -> Ended:
     has_failed = event.state is TrialState.FAILED
     if not earlier or event.falls_back or trial.discarded:
         return event
-    if not (trial.stands_on_earlier or has_failed):
+    if not (trial.keeps_earlier_result or has_failed):
         return event
     cause = event.reason or "The objective returned without training further."
-    reason = f"It keeps its result at {view.unit} {earlier.step}. {cause}"
-    if has_failed or event.state is TrialState.COMPLETE:
-        headline = reason.partition("\n")[0]
-        turn.caution([f"Trial {trial.number} did not reach the raised horizon. {headline}"])
-    values = trial.peak.values if trial.peak else earlier.values
+    peak = trial.peak if view.scores_by_peak else None
+    step, values = peak or (earlier.step, earlier.scored.values)
+    reason = f"It keeps its result at {view.unit} {step}. {cause}"
     return replace(event, state=TrialState.COMPLETE, values=values, reason=reason, falls_back=True)
 
 
 def _pause(turn: Turn, trial: TrialView, step: int, decision: Pause) -> AnyDecision:
     if trial.state is TrialState.PAUSED:
         return decision
-    if trial.resumable:
+    if trial.resumable and turn.view.can_resume:
         turn.emit(Decided(trial.number, step, decision))
         turn.emit(Paused(trial.number, decision.reason))
         return decision
-    fate = "is pruned" if decision.else_prune else "runs on"
     turn.emit(Decided(trial.number, step, decision, overruled="It has no checkpoint to pause on."))
-    turn.notices["pause"] = (
-        f"A trial without a checkpoint cannot pause, so it {fate}. {HOW_TO_SAVE}"
-    )
     if not decision.else_prune:
         return CONTINUE
     pruned = Prune(f"{decision.reason} It has no checkpoint to pause on, so it is pruned.")

@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from forktune.core import calls, checks
 from forktune.core.aggregate import mean
 from forktune.core.checks import Scalar
-from forktune.core.engine.turn import HOW_TO_SAVE, Turn
+from forktune.core.engine import sizes
+from forktune.core.engine.turn import Turn
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.events import Added, Enqueued, Forked
-from forktune.core.ranking import rank_key
+from forktune.core.lookup import numbered
+from forktune.core.ranking import best_of
 from forktune.core.records import TrialView
+from forktune.core.remedies import remedies
 from forktune.core.requests import Add, Enqueue, ForkByHand, Result
-from forktune.core.results import numbered
+from forktune.core.sizes import HORIZON
 from forktune.core.space import MAX_PARAMS
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
@@ -22,9 +25,11 @@ from forktune.core.wording import show, show_numbers
 def enqueue(turn: Turn, request: Enqueue) -> int:
     view = turn.view
     _require_few_enough(request.params)
-    known = _made_before(view, calls.of_enqueue(request.params), request.token, request.repeat)
+    size = sizes.size_to_enqueue(view, request.size)
+    call = calls.of_enqueue(request.params, size)
+    known = _made_before(view, call, request.token, request.repeat)
     if known is None:
-        turn.emit(Enqueued(len(view.trials), request.params, request.token))
+        turn.emit(Enqueued(len(view.trials), request.params, request.token, size))
     return view.enqueues[request.token] if known is None else known
 
 
@@ -57,7 +62,7 @@ def add(turn: Turn, request: Add) -> list[int]:
             steps = tuple(sorted(result.reports) if view.settings.ordered else result.reports)
             reports = tuple(map(result.reports.__getitem__, steps))
             reason = None if state is TrialState.COMPLETE else f"It was added as {state}."
-            content = (steps, reports, reason, result.constraints or None)
+            content = (steps, reports, reason, result.constraints or None, result.size)
             turn.emit(Added(number, result.params, state, values, call, token, *content))
         numbers.append(number)
     return numbers
@@ -66,13 +71,15 @@ def add(turn: Turn, request: Add) -> list[int]:
 def outcome_of(view: StudyView, result: Result) -> tuple[TrialState, tuple[float, ...] | None]:
     """Return the state and score of a result from elsewhere, or raise if it has none."""
     _require_few_enough(result.params)
+    size = sizes.size_of_result(view, result.size) or {}
     if result.state is TrialState.FAILED:
         return result.state, None
     values = result.values
-    if result.reports and (values is None or view.settings.score == "best"):
+    is_set_aside = not view.settings.score_is_default or values in result.reports.values()
+    if result.reports and (values is None or (view.scores_by_peak and is_set_aside)):
         values = _score_of(view, result.reports)
     reached = max(result.reports, default=0) if view.settings.ordered else len(result.reports)
-    is_short = result.values is None and reached < (view.horizon or 0)
+    is_short = result.values is None and reached < size.get(HORIZON, view.horizon or 0)
     state = result.state or (TrialState.PRUNED if is_short else TrialState.COMPLETE)
     if values is None and result.state is not TrialState.PRUNED:
         raise InvalidArgumentError("A result needs a value, or reports.")
@@ -82,8 +89,8 @@ def outcome_of(view: StudyView, result: Result) -> tuple[TrialState, tuple[float
 
 
 def _score_of(view: StudyView, reports: Mapping[int, tuple[float, ...]]) -> tuple[float, ...]:
-    if view.settings.score == "best":
-        return min(reports.values(), key=lambda values: rank_key(values[0], view.directions[0]))
+    if view.scores_by_peak:
+        return best_of(reports.values(), view.directions[0])
     if view.settings.ordered:
         return reports[max(reports)]
     return tuple(map(mean, zip(*reports.values(), strict=True)))
@@ -153,5 +160,5 @@ def _step_to_fork_at(view: StudyView, parent: TrialView, wanted: int | None) -> 
     elif any(replica.gone for replica in parent.replicas):
         fault = f"{name}'s checkpoints are gone. Use enqueue to train its values from the start."
     else:
-        fault = f"{name} has no checkpoint. {HOW_TO_SAVE}"
+        fault = f"{name} has no checkpoint. {remedies(view).save}"
     raise InvalidArgumentError(f"{fault} {others}".rstrip())

@@ -2,13 +2,26 @@
 
 import math
 
+from msgspec.structs import replace
+
+from forktune.core import returns
 from forktune.core.aggregate import combine
-from forktune.core.engine import actions, fans
+from forktune.core.engine import actions, fans, shared_paths
 from forktune.core.engine.turn import Turn
-from forktune.core.errors import InvalidArgumentError
-from forktune.core.events import Ended, Refunded, ReleaseCause, Released, Returned, Saved, Spent
-from forktune.core.ranking import rank_key
-from forktune.core.records import Attempt, Replica, TrialView
+from forktune.core.errors import InvalidArgumentError, RunFailedError
+from forktune.core.events import (
+    ConstraintSet,
+    Ended,
+    Failure,
+    Refunded,
+    ReleaseCause,
+    Released,
+    Returned,
+    Saved,
+    Spent,
+)
+from forktune.core.ranking import best_of
+from forktune.core.records import Attempt, TrialView
 from forktune.core.requests import Fail, Finish, GiveUp, Refund, Release
 from forktune.core.space import Int
 from forktune.core.states import TrialState
@@ -16,49 +29,68 @@ from forktune.core.view import StudyView
 from forktune.core.wording import show_values
 
 MAX_LOSSES = 3
+FINAL_NAN = "Its final value is NaN."
 _SECONDS_WORTH_AN_EVENT = 0.01
 
 
-def finish(turn: Turn, request: Finish) -> None:
+def finish(turn: Turn, request: Finish) -> RunFailedError | None:
     attempt = turn.attempt(request.attempt)
     number, replicate, _ = attempt.id
     trial = turn.view.trials[number]
     if attempt.decision.stops:
-        return
+        return None
     replica = trial.replicas[replicate]
-    values = _result_of(turn, trial, replica, request.values)
+    if attempt.open and not request.trained_on:
+        _attach_constraints(turn, attempt)
+    values = _result_of(turn.view, trial, replicate, request.values)
     usable = values if values and not any(map(math.isnan, values)) else None
     if not attempt.open:
-        if usable != (replica.result if trial.is_fan else trial.final_values):
+        ended_with = replica.result if trial.is_fan else trial.final_values
+        if ended_with != usable and not (ended_with and ended_with == request.values):
             raise _already_ended(trial, replicate)
-        return
+        return None
     _note_time(turn, attempt, request.seconds)
-    if request.checkpoint:
+    # A checkpoint from after further training is the model of a value from then, and no other.
+    is_later = bool(usable and returns.report_behind(turn.view, trial, replicate, usable) is None)
+    refusal = shared_paths.refusal(turn, attempt, request.checkpoint)
+    if request.checkpoint and not refusal and (is_later or not request.trained_on):
         turn.emit(Saved(number, request.checkpoint, replicate))
+    trained_on = is_later and request.trained_on and not request.checkpoint
     if values is None:
         reason = "It has no result: the objective must return a value or call trial.report."
         _end_in_failure(turn, attempt, reason)
     elif usable is None:
-        _end_in_failure(turn, attempt, "Its final value is NaN.")
+        _end_in_failure(turn, attempt, FINAL_NAN)
     elif trial.is_fan:
-        take_return(turn, Returned(number, replicate, usable))
+        take_return(turn, Returned(number, replicate, usable, trained_on, meets=True))
     else:
-        actions.end(turn, Ended(number, TrialState.COMPLETE, usable))
+        actions.end(turn, Ended(number, TrialState.COMPLETE, usable, trained_on=trained_on))
+    return refusal
+
+
+def _attach_constraints(turn: Turn, attempt: Attempt) -> None:
+    """Those set since the last report are its own, as no other will come."""
+    number, replicate, _ = attempt.id
+    replica = turn.view.trials[number].replicas[replicate]
+    if replica.last_step is not None:
+        for name, value in sorted(replica.carried.items()):
+            if replica.constraints_at(replica.last_step).get(name) != value:
+                turn.emit(ConstraintSet(number, name, value, replicate, "last"))
 
 
 def _result_of(
-    turn: Turn, trial: TrialView, replica: Replica, returned: tuple[float, ...] | None
+    view: StudyView, trial: TrialView, replicate: int, returned: tuple[float, ...] | None
 ) -> tuple[float, ...] | None:
-    view = turn.view
-    if view.settings.score == "last" or not replica.curve:
+    replica = trial.replicas[replicate]
+    if not view.scores_by_peak or not replica.curve:
         return returned or view.reported_score(replica)
-    best = min(replica.curve.values, key=lambda values: rank_key(values[0], view.directions[0]))
-    if returned and not any(math.isclose(returned[0], v[0]) for v in replica.curve.values):
-        turn.notices["returned"] = (
-            f"Trial {trial.number} returned {show_values(returned)}, which is not used: under "
-            'score="best" a trial is scored by its best report. Store it with trial.set_attr.'
-        )
-    return best
+    # Only a user who asked for the best report has a returned value set aside.
+    is_default = view.settings.score_is_default
+    if returned and is_default and returns.is_unreported(view, trial, replicate, returned):
+        return returned
+    if trial.peak and not trial.is_fan:
+        return trial.peak.values
+    return best_of(replica.curve.values, view.directions[0])
 
 
 def take_return(turn: Turn, event: Returned) -> int:
@@ -68,8 +100,11 @@ def take_return(turn: Turn, event: Returned) -> int:
     rows = [replica.result for replica in trial.replicas if replica.result]
     if len(rows) < len(trial.replicas):
         return fans.gather(turn, trial, None)
+    if event.meets:  # Or the fan's curve would depend on which replicate returned last.
+        fans.gather(turn, trial, None)
     combined = combine(rows, view.settings.aggregate, view.directions)
-    values = trial.peak.values if trial.peak else combined
+    is_reported = not any(returns.is_unreported(view, trial, *each) for each in enumerate(rows))
+    values = trial.peak.values if trial.peak and view.scores_by_peak and is_reported else combined
     if any(map(math.isnan, values)):
         reason = "Its final value is NaN: its replicates ended at opposite infinities."
         actions.end(turn, Ended(trial.number, TrialState.FAILED, None, reason))
@@ -95,8 +130,16 @@ def fail(turn: Turn, request: Fail) -> None:
     trial = turn.view.trials[attempt.id.trial]
     if attempt.open:
         _note_time(turn, attempt, request.seconds)
-        parts = (request.reason, _shape_hint(turn.view, trial, attempt), request.details)
-        _end_in_failure(turn, attempt, "\n".join(filter(None, parts)))
+        if (tries := trial.replicas[attempt.id.replicate].retries + 1) <= request.retries:
+            cause = request.reason.partition("\n")[0].rstrip(".")
+            reason = f"It failed, with {cause}. Retry {tries} of {request.retries} follows."
+            turn.emit(Released(trial.number, "raised", reason, attempt.id.replicate))
+            return
+        hint = _shape_hint(turn.view, trial, attempt) or ""
+        reason = "\n".join(filter(None, (request.reason, hint, request.details)))
+        _end_in_failure(
+            turn, attempt, reason, request.failure and replace(request.failure, hint=hint)
+        )
     elif not attempt.decision.stops and trial.state is not TrialState.FAILED:
         raise _already_ended(trial, attempt.id.replicate)
 
@@ -118,7 +161,7 @@ def refund(turn: Turn, request: Refund) -> None:
     numbers = tuple(
         trial.number
         for trial in trials
-        if trial.state is TrialState.FAILED and trial.origin is None and not trial.refunded
+        if trial.state is TrialState.FAILED and trial.source != "forked" and not trial.refunded
     )
     if numbers:
         turn.emit(Refunded(numbers))
@@ -129,11 +172,15 @@ def _note_time(turn: Turn, attempt: Attempt, seconds: float | None) -> None:
         turn.emit(Spent(attempt.id.trial, seconds, attempt.id.replicate))
 
 
-def _end_in_failure(turn: Turn, attempt: Attempt, reason: str, *, lost: bool = False) -> None:
+def _end_in_failure(
+    turn: Turn, attempt: Attempt, reason: str, failure: Failure | None = None, *, lost: bool = False
+) -> None:
     number, replicate, _ = attempt.id
+    failure = failure or Failure(reason.partition("\n")[0])
     if turn.view.trials[number].is_fan:
         reason = f"Replicate {replicate}: {reason}"
-    actions.end(turn, Ended(number, TrialState.FAILED, None, reason, lost, replicate))
+    ended = Ended(number, TrialState.FAILED, None, reason, lost, replicate, failure=failure)
+    actions.end(turn, ended)
 
 
 def _already_ended(trial: TrialView, replicate: int) -> InvalidArgumentError:

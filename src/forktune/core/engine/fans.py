@@ -1,10 +1,11 @@
 """Fans: one trial on several seeds, which the scheduler sees and judges as one."""
 
 from forktune.core.aggregate import combine
+from forktune.core.curve import Point
 from forktune.core.engine import actions
-from forktune.core.engine.turn import HOW_TO_SAVE, Turn
+from forktune.core.engine.turn import Turn
 from forktune.core.events import Aggregated, Released
-from forktune.core.records import Attempt, Point, TrialView
+from forktune.core.records import Attempt, TrialView
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import at_step
@@ -12,19 +13,19 @@ from forktune.core.wording import at_step
 
 def sync_level(turn: Turn, trial: TrialView) -> int | None:
     """The step at which the replicates next meet: to be judged, or else at the horizon."""
-    view, after = turn.view, trial.synced_through
+    view, after, horizon = turn.view, trial.synced_through, turn.view.horizon_of(trial)
     if trial.held_for is not None:
         return trial.held_for
-    if not view.settings.ordered or (view.horizon is not None and after >= view.horizon):
+    if not view.settings.ordered or (horizon is not None and after >= horizon):
         return None
     level = None
     if trial.finishing_from is None and not trial.protected:
         level = turn.consult(lambda scheduler: scheduler.next_decision_step(view, trial, after))
     if level is None:
-        return view.horizon
+        return horizon
     interval = view.settings.fan_sync_steps
     level = max(level, after + 1) if interval is None else (after // interval + 1) * interval
-    return level if view.horizon is None else min(level, view.horizon)
+    return level if horizon is None else min(level, horizon)
 
 
 def reaches_sync(turn: Turn, trial: TrialView, step: int) -> bool:
@@ -52,11 +53,6 @@ def hold_if_ahead(turn: Turn, trial: TrialView, attempt: Attempt) -> None:
     if trial.replicas[replicate].checkpoints:
         reason = f"{at_step(turn.view.unit, step)}replicate {replicate} waits for the others."
         turn.emit(Released(trial.number, "held", reason, replicate, level))
-    else:
-        turn.notices["fan"] = (
-            "A replicate without a checkpoint cannot wait for the others, so it runs on and its "
-            f"trial is judged afterwards. {HOW_TO_SAVE}"
-        )
 
 
 def _aggregate_shared_step(turn: Turn, trial: TrialView, step: int) -> int:

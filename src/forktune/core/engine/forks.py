@@ -2,7 +2,7 @@
 
 from forktune.core.checks import Scalar
 from forktune.core.decisions import Fork, Fresh, Restart
-from forktune.core.engine.turn import HOW_TO_SAVE, Turn, blame
+from forktune.core.engine.turn import Turn, blame
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.events import Forked
 from forktune.core.records import TrialView
@@ -18,8 +18,11 @@ def plan(turn: Turn, fork: Fork | Restart, reporter: int | None, step: int | Non
     mutation = _legal_mutation(turn, donor, fork.mutation)
     if (most := turn.limits.max_forks) is not None and view.forks - view.user_forks >= most:
         return f"max_forks={most} is reached."
-    if donor.discarded or not donor.feasible:
+    # A replay must follow its schedule, which may go on from an infeasible trial, or a horizon.
+    if donor.discarded or not (donor.feasible or view.settings.rerun):
         return f"Trial {donor.number} is {'discarded' if donor.discarded else 'infeasible'}."
+    if not view.can_resume:
+        return "The rehearsal showed that a child would not carry on faithfully."
     if donor.source == "added":
         return f"Trial {donor.number} is a result from elsewhere, so it has no weights."
 
@@ -34,11 +37,7 @@ def plan(turn: Turn, fork: Fork | Restart, reporter: int | None, step: int | Non
         return f"Trial {donor.number}'s checkpoint at {view.unit} {donor_step} is gone."
     elif not checkpoints:
         mode, reason = None, f"{reason} The donor has no checkpoint there: the child starts at 0."
-        turn.notices["cold start"] = (
-            f"Trial {donor.number} has no checkpoint at {view.unit} {donor_step}, so its child "
-            f"takes only its parameters and starts from 0. {HOW_TO_SAVE}"
-        )
-    elif view.is_final(donor, max(donor.steps_at(donor_step))):
+    elif view.is_final(donor, max(donor.steps_at(donor_step))) and not view.settings.rerun:
         return f"Trial {donor.number} is at the horizon, so a child has nothing to train."
     number = len(view.trials)
     origin = (donor.number, donor_step, checkpoints, mutation, reason, reporter, mode)
@@ -51,7 +50,7 @@ def _legal_mutation(turn: Turn, donor: TrialView, mutation: dict[str, Scalar]) -
     for name, value in mutation.items():
         if name not in donor.params:
             raise blame(turn.scheduler, f"mutated {name!r}, which trial {donor.number} lacks.")
-        if value == donor.params[name]:
+        if value == donor.params[name] or name in turn.view.frozen:
             continue
         space = donor.spaces.get(name)
         if not (space and space.mutable):

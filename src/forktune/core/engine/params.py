@@ -11,7 +11,7 @@ from forktune.core.events import AttrSet, ConstraintSet, ParamSet
 from forktune.core.fold.trials import attr_bytes
 from forktune.core.records import Attempt, TrialView
 from forktune.core.requests import Draw, SetAttr, SetConstraint, Suggest
-from forktune.core.scheduler import PopulationReportMode
+from forktune.core.scheduler import capabilities_of
 from forktune.core.space import MAX_PARAMS, Numeric, Space, default_of
 from forktune.core.view import StudyView
 
@@ -26,12 +26,12 @@ def needs_draw(view: StudyView, request: Suggest) -> bool:
 def _takes_default(turn: Turn, trial: TrialView, attempt: Attempt, request: Suggest) -> bool:
     """Whether the trial is the study's first, or had trained before the parameter existed."""
     view = turn.view
-    if not request.space.has_default or view.settings.rerun:
+    if not (request.space.has_default or request.default_fault) or view.settings.rerun:
         return False
     if attempt.start_step:
         return trial.number < view.param_since.get(request.name, len(view.trials))
     if view.baseline is not None:
-        return view.baseline == trial.number
+        return view.baseline == trial.number or (trial.number == 0 and trial.source == "enqueued")
     # A grid's first point would be lost.
     return trial.number in (0, view.first_sampled) and not turn.sampler.finite
 
@@ -47,8 +47,7 @@ def with_draw(
     if not needs_draw(view, request):
         return request
     trial, sampler = view.trials[request.attempt.trial], plugins.sampler(view.settings.sampler)
-    mode = plugins.scheduler(view.settings.scheduler).population_report_mode()
-    if mode is PopulationReportMode.SYNCHRONOUS:
+    if capabilities_of(plugins.scheduler(view.settings.scheduler)).synchronous:
         view = as_of(view.boundary_position)
     try:
         value = request.space.admit(sampler.sample(view, trial, request.name, request.space))
@@ -61,7 +60,8 @@ def with_draw(
 
 def suggest(turn: Turn, request: Suggest) -> Scalar:
     attempt = turn.attempt(request.attempt)
-    trial, name, space = turn.view.trials[request.attempt.trial], request.name, request.space
+    view, name, space = turn.view, request.name, request.space
+    trial = view.trials[request.attempt.trial]
     if name in trial.params and (trial.spaces.get(name) == space or not attempt.open):
         return trial.params[name]
     if not attempt.open:
@@ -74,18 +74,17 @@ def suggest(turn: Turn, request: Suggest) -> Scalar:
         raise InvalidArgumentError(
             f"Parameter {name!r} is one too many: a trial can have {MAX_PARAMS:,}."
         )
-    elif _takes_default(turn, trial, attempt, request):
-        turn.emit(ParamSet(trial.number, name, space, default_of(space), by_default=True))
+    elif (takes_default := _takes_default(turn, trial, attempt, request)) and space.has_default:
+        # One that the user queued with values of their own is not the baseline.
+        is_own = trial.source == "enqueued" and trial.params and view.baseline != trial.number
+        turn.emit(ParamSet(trial.number, name, space, default_of(space), by_default=not is_own))
+    elif takes_default and all(each.has_default for each in trial.spaces.values()):
+        # Otherwise its range may follow from a value that was drawn.
+        raise InvalidArgumentError(request.default_fault)
     else:
         assert request.draw is not None, "a new parameter comes through with_draw"
         value, read_at, guide = msgspec.structs.astuple(request.draw)
         turn.emit(ParamSet(trial.number, name, space, value, read_at, guide=guide))
-        if step := trial.late_params.get(name):
-            turn.notices[f"late {name}"] = (
-                f"Trial {trial.number} had trained to {turn.view.unit} {step} before the objective "
-                f"asked for {name!r}. Its schedule has that parameter only from there on. "
-                "To have such trials keep the value that they had, give it as default=."
-            )
     return trial.params[name]
 
 
@@ -127,10 +126,11 @@ def set_attr(turn: Turn, request: SetAttr) -> None:
 
 def set_constraint(turn: Turn, request: SetConstraint) -> None:
     number, replicate, _ = turn.attempt(request.attempt).id
-    known = turn.view.trials[number].replicas[replicate].constraints
+    replica = turn.view.trials[number].replicas[replicate]
+    known = replica.constraints
     if request.name not in known and len(known) >= MAX_PARAMS:
         raise InvalidArgumentError(
             f"Constraint {request.name!r} is one too many: a trial can have {MAX_PARAMS:,}."
         )
-    if known.get(request.name) != request.value:
-        turn.emit(ConstraintSet(number, request.name, request.value, replicate))
+    if request.report == "last" or replica.carried.get(request.name) != request.value:
+        turn.emit(ConstraintSet(number, request.name, request.value, replicate, request.report))

@@ -1,21 +1,21 @@
 """Taking a report, and answering it."""
 
-import math
-
 from forktune.core import standings
 from forktune.core.decisions import AnyDecision
-from forktune.core.engine import actions, cautions, fans
+from forktune.core.engine import actions, cooldown, fans, idle_forks, shared_paths
 from forktune.core.engine.turn import Turn
-from forktune.core.errors import InvalidArgumentError
+from forktune.core.errors import InvalidArgumentError, RunFailedError
 from forktune.core.events import Checkpoint, Released, Reported
 from forktune.core.ranking import rank_key
 from forktune.core.records import Attempt, Replica, TrialView
 from forktune.core.requests import Report, SaveFirst
-from forktune.core.scheduler import Scheduler
+from forktune.core.view import StudyView
 from forktune.core.wording import count, show_values
 
+_RECORDED = {*Report.__struct_fields__} & {*Reported.__struct_fields__}
 
-def report(turn: Turn, request: Report) -> AnyDecision | SaveFirst:
+
+def report(turn: Turn, request: Report) -> AnyDecision | SaveFirst | RunFailedError:
     view, step, attempt = turn.view, request.step, turn.attempt(request.attempt)
     trial = view.trials[attempt.id.trial]
     replica = trial.replicas[attempt.id.replicate]
@@ -27,26 +27,28 @@ def report(turn: Turn, request: Report) -> AnyDecision | SaveFirst:
         _check_order(attempt, step)
     if request.checkpoint:
         _check_not_overwritten(turn, replica, step, request.checkpoint)
+        if refusal := shared_paths.refusal(turn, attempt, request.checkpoint):
+            return refusal
 
     final = view.is_final(replica, step)
     halt = None if final else _halt(turn, attempt.charge_for(step), request)
     if request.can_save and not request.checkpoint:
-        is_needed = halt or _may_be_the_result(turn, trial, replica, request, final=final)
-        if is_needed or _may_stop_or_donate(turn, trial, step):
+        ends_a_trunk = cooldown.ends_a_trunk(view, trial, replica, step)
+        if halt or final or ends_a_trunk or _may_stop_or_donate(turn, trial, step):
             return SaveFirst()
-    if final and attempt.instances is None and view.is_final(replica, attempt.last_step or 0):
-        turn.notices["past the horizon"] = cautions.past_the_horizon(view, trial, step)
+        if _may_be_the_result(turn, trial, replica, request):
+            return SaveFirst(provisional=True)
 
-    if turn.may_postpone and type(turn.scheduler).before_report is not Scheduler.before_report:
+    if turn.may_postpone:
         values = request.values
-        turn.consult_at_leisure(
+        turn.consult_or_postpone(
             lambda scheduler: scheduler.before_report(view, trial, step, values)
         )
 
     number, replicate, _ = attempt.id
-    content = (request.values, request.metrics, request.checkpoint)
-    costs = (request.seconds, request.cost, request.startup)
-    record(turn, Reported(number, step, *content, replicate, *costs))
+    content = {name: getattr(request, name) for name in _RECORDED}
+    record(turn, Reported(trial=number, replicate=replicate, **content))
+    idle_forks.look_for_twins(turn, trial, step)
     if trial.is_fan and attempt.open and not final:
         fans.hold_if_ahead(turn, trial, attempt)
     if halt and attempt.open:
@@ -64,21 +66,29 @@ def record(turn: Turn, event: Reported) -> int:
     return not repeat and actions.judge(turn, trial, event.step, event.values)
 
 
-def _may_be_the_result(
-    turn: Turn, trial: TrialView, replica: Replica, request: Report, *, final: bool
-) -> bool:
-    view = turn.view
-    if view.settings.score == "last":
-        # The first is saved too, so that state that cannot be pickled shows at once.
-        return final or not replica.checkpoints
-    if trial.is_fan:  # Only the last replicate to get here will know the aggregate.
+def _may_be_the_result(turn: Turn, trial: TrialView, replica: Replica, request: Report) -> bool:
+    """Whether this state may be handed out one day. Later, training may have moved it on."""
+    view, values = turn.view, request.values
+    may_peak = view.scores_by_peak and _may_be_the_peak(view, trial, request)
+    if may_peak and (trial.is_fan or standings.could_enter(view, trial, values)):
         return True
-    (value,), (direction,), peak = request.values, view.directions, trial.peak
-    if peak and peak.step != request.step:
-        is_peak = rank_key(value, direction) < rank_key(peak.values[0], direction)
-    else:
-        is_peak = not math.isnan(value)
-    return is_peak and standings.could_enter(view, value)
+    # The first is saved too, so that state that cannot be pickled shows at once.
+    if not view.scores_by_peak and not (replica.checkpoints or replica.gone):
+        return True
+    if request.saves_at_end:
+        return False
+    if view.scores_by_peak:  # No objective has shown yet whether it returns something else.
+        return view.settings.score_is_default and not view.unreported_returns
+    is_foreseeable = view.settings.ordered and not trial.is_fan and view.unreported_returns <= 0
+    return not is_foreseeable or standings.could_enter(view, trial, values)
+
+
+def _may_be_the_peak(view: StudyView, trial: TrialView, request: Report) -> bool:
+    # In a fan, only the last replicate to get here will know the aggregate.
+    if trial.is_fan or view.has_constraints or not trial.peak or trial.peak.step == request.step:
+        return True
+    (value,), (direction,) = request.values, view.directions
+    return rank_key(value, direction) < rank_key(trial.peak.values[0], direction)
 
 
 def _may_stop_or_donate(turn: Turn, trial: TrialView, step: int) -> bool:
@@ -122,7 +132,7 @@ def _check_order(attempt: Attempt, step: int) -> None:
 def _check_not_overwritten(turn: Turn, replica: Replica, step: int, checkpoint: Checkpoint) -> None:
     inherited = replica.start_step if checkpoint == replica.inherited else step
     earlier = replica.step_of_ref.get(checkpoint.ref, inherited)
-    if earlier != step and (turn.view.forks or turn.scheduler.forks):
+    if earlier != step and (turn.view.forks or turn.capabilities.forks):
         raise InvalidArgumentError(
             f"Checkpoint {checkpoint.ref!r} was recorded at step {earlier} and again at step "
             f"{step}, so it was overwritten, and a fork would load the wrong weights. Put the "

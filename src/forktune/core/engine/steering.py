@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from forktune.core import standings
-from forktune.core.engine import actions
+from forktune.core.engine import actions, cooldown
 from forktune.core.engine.turn import Turn
 from forktune.core.errors import InvalidArgumentError, SchedulerError
 from forktune.core.events import Ended, Resumed, StopRequested, TrialDiscarded, TrialRestored
+from forktune.core.lookup import numbered
 from forktune.core.records import TrialView
 from forktune.core.requests import Discard, Restore, ResumeTrial, StopRuns, StopTrial
-from forktune.core.results import numbered
+from forktune.core.sizes import HORIZON
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 from forktune.core.wording import show_trials
@@ -35,6 +36,9 @@ def resume(turn: Turn, request: ResumeTrial) -> None:
     trial = numbered(view, request.trial)
     if obstacle := _obstacle_to_resuming(view, trial):
         raise InvalidArgumentError(f"Trial {trial.number} {obstacle}")
+    if view.settings.cooldown and trial.state is TrialState.COMPLETE:
+        cooldown.resume_cooled(turn, trial)
+        return
     is_first = next(iter(view.released), None) == trial.number
     if trial.protected and (is_first or trial.state is TrialState.RUNNING):
         return
@@ -42,7 +46,7 @@ def resume(turn: Turn, request: ResumeTrial) -> None:
     if trial.curve and not trial.resumable:
         start = min(replica.start_step if replica.inherited else 0 for replica in trial.replicas)
         reason += f" It has no checkpoint, so it starts again from {view.unit} {start}."
-    turn.emit(Resumed(trial.number, reason, first=True))
+    turn.emit(Resumed(trial.number, reason, first=True, replicates=_done_too_soon(view, trial)))
 
 
 def discard(turn: Turn, request: Discard) -> list[int]:
@@ -63,8 +67,9 @@ def discard(turn: Turn, request: Discard) -> list[int]:
 def restore(turn: Turn, request: Restore) -> list[int]:
     view = turn.view
     roots = _distinct(view, request.trials)
+    named = {root.number for root in roots}
     for root in roots:
-        if above := sorted(root.discards.keys() - {each.number for each in roots}):
+        if above := sorted(each for each in root.discards if each not in named):
             raise InvalidArgumentError(
                 f"Trial {root.number} trained on from {show_trials(above)}, which is discarded. "
                 "Restore that instead."
@@ -81,27 +86,41 @@ def restore(turn: Turn, request: Restore) -> list[int]:
 def reopen_after_raising(turn: Turn, old_horizon: int) -> None:
     """Queue the trials that had reached an earlier horizon and can train on, the best first."""
     view = turn.view
-    short = [trial for trial in standings.ordered(view) if _reached_a_lower_horizon(view, trial)]
-    reopened = [trial for trial in short if trial.resumable and view.settings.ordered]
+    reopened = [t for t in short_of_the_horizon(view) if t.resumable and view.settings.ordered]
     judged = False
     with suppress(SchedulerError):  # A study opens without the user's own scheduler.
-        judged = turn.scheduler.needs_trials()  # A population goes on evolving.
+        judged = turn.capabilities.needs_trials  # A population goes on evolving.
     reason = f"The horizon was raised from {old_horizon} to {view.horizon}."
     for trial in reopened:
-        turn.emit(Resumed(trial.number, reason, judged=judged))
-    if short and not (reopened and reopened[0] is short[0]):
-        turn.notices["horizon"] = (
-            f"{reason} Trial {short[0].number}, the best that reached the old one, has no "
-            "checkpoint to go on from, and will rank behind any trial that reaches the new "
-            f"horizon. To train it again, call resume({short[0].number})."
-        )
+        if view.settings.cooldown:
+            cooldown.lengthen(turn, trial, reason)
+        else:
+            turn.emit(Resumed(trial.number, reason, judged=judged))
+    for trial in [each for each in view.trials if not each.state.finished]:
+        if replicates := _done_too_soon(view, trial):
+            turn.emit(Resumed(trial.number, reason, True, not trial.protected, replicates))
+
+
+def _done_too_soon(view: StudyView, trial: TrialView) -> tuple[int, ...]:
+    """Return the replicates that ended at a lower horizon than the others will train to."""
+    if trial.state is TrialState.COMPLETE or not (trial.horizon and view.settings.ordered):
+        return ()
+    ends = {n: each.last_step or 0 for n, each in enumerate(trial.replicas) if each.result}
+    return tuple(
+        n for n, end in ends.items() if trial.horizon <= end < (view.horizon_of(trial) or 0)
+    )
+
+
+def short_of_the_horizon(view: StudyView) -> list[TrialView]:
+    return [trial for trial in standings.ordered(view) if _reached_a_lower_horizon(view, trial)]
 
 
 def _reached_a_lower_horizon(view: StudyView, trial: TrialView) -> bool:
     if trial.state is not TrialState.COMPLETE or trial.source == "added":
         return False
     steps = trial.earlier.step if trial.earlier else standings.reached(view, trial)
-    return standings.horizon_reached(view, trial) is not None and steps < (view.horizon or 0)
+    wanted = trial.size.get(HORIZON, view.horizon)
+    return standings.horizon_reached(view, trial) is not None and steps < (wanted or 0)
 
 
 def _obstacle_to_resuming(view: StudyView, trial: TrialView) -> str | None:
@@ -109,8 +128,6 @@ def _obstacle_to_resuming(view: StudyView, trial: TrialView) -> str | None:
         return "is discarded. Restore it first."
     if trial.source == "added":
         return "is a result from elsewhere. Use enqueue to train its values here."
-    if trial.state is TrialState.FAILED:
-        return "has failed. Use enqueue to try its values again."
     if trial.state is TrialState.COMPLETE and not _reached_a_lower_horizon(view, trial):
         return "is complete. To train it further, raise the horizon."
     return None

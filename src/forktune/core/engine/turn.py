@@ -7,18 +7,18 @@ from typing import Protocol, TypeVar
 import msgspec
 
 from forktune.core import checks
+from forktune.core.capabilities import Capabilities
 from forktune.core.errors import SchedulerError, StaleAttemptError
 from forktune.core.events import Event, Planned, StateKept
 from forktune.core.fold import apply
 from forktune.core.records import Attempt, AttemptId
 from forktune.core.sampler import Sampler
-from forktune.core.scheduler import Scheduler
+from forktune.core.scheduler import Scheduler, capabilities_of
 from forktune.core.settings import NO_LIMITS, Limits, Recipe, SchedulerState, Settings
 from forktune.core.view import StudyView
 
 T = TypeVar("T")
 
-HOW_TO_SAVE = "To save one, pass state= to trial.report, or use trial.checkpoint_dir()."
 STOP_REQUESTED = "The study was told to stop."
 
 
@@ -48,7 +48,6 @@ class Turn:
         "events",
         "limits",
         "may_postpone",
-        "notices",
         "plugins",
         "view",
     )
@@ -59,8 +58,6 @@ class Turn:
             limits = msgspec.structs.replace(limits, halt=limits.halt or STOP_REQUESTED)
         self.limits = limits
         self.events: list[Event] = []
-        # Warnings for the user, by topic, so that each is given once.
-        self.notices: dict[str, str] = {}
         self.plugins = plugins
         # Whether the caller can do a scheduler's slow work outside the lock, and come back.
         self.may_postpone = False
@@ -94,6 +91,10 @@ class Turn:
         return self.plugins.scheduler(self.view.settings.scheduler)
 
     @property
+    def capabilities(self) -> Capabilities:
+        return capabilities_of(self.scheduler)
+
+    @property
     def sampler(self) -> Sampler:
         return self.plugins.sampler(self.view.settings.sampler)
 
@@ -119,11 +120,16 @@ class Turn:
         except Exception as error:
             raise blame(scheduler, f"raised {type(error).__name__}: {error}") from error
 
-    def consult_at_leisure(self, question: Callable[[Scheduler], T]) -> T:
-        """As `consult`, but slow work may put the request off, if nothing has been emitted yet."""
+    def consult_or_postpone(self, question: Callable[[Scheduler], T]) -> T:
+        with self.postponable():
+            return self.consult(question)
+
+    @contextmanager
+    def postponable(self) -> Iterator[None]:
+        """In this block, slow work may put the request off, if nothing has been emitted yet."""
         self.view.may_postpone = self.may_postpone and not self.events
         try:
-            return self.consult(question)
+            yield
         finally:
             self.view.may_postpone = False
 
@@ -135,9 +141,6 @@ class Turn:
             raise
         except Exception as error:
             raise blame(sampler, f"raised {type(error).__name__}: {error}") from error
-
-    def caution(self, messages: Iterable[str]) -> None:
-        self.notices |= {message: message for message in messages}
 
     def keep_scheduler_state(self) -> None:
         if self._consulted and (state := self.consult(_state_of)) != self.view.scheduler_state:

@@ -5,7 +5,18 @@ from typing import Any
 
 from forktune.core import events
 from forktune.core.events import Event
-from forktune.core.fold import attempts, checkpoints, reports, steering, study, trials
+from forktune.core.fold import (
+    attempts,
+    checkpoints,
+    rehearsal,
+    reports,
+    runs,
+    scores,
+    sizes,
+    steering,
+    study,
+    trials,
+)
 from forktune.core.view import StudyView
 
 
@@ -18,7 +29,10 @@ _HANDLERS: dict[type, Callable[[StudyView, Any], None]] = {
     events.Configured: study.configured,
     events.Planned: study.planned,
     events.RunBegan: study.run_began,
+    events.RunOpened: runs.opened,
+    events.RunClosed: runs.closed,
     events.Created: trials.created,
+    events.Sized: sizes.sized,
     events.Enqueued: trials.enqueued,
     events.Forked: trials.forked,
     events.Started: attempts.started,
@@ -43,10 +57,16 @@ _HANDLERS: dict[type, Callable[[StudyView, Any], None]] = {
     events.Computed: study.computed,
     events.StateKept: study.state_kept,
     events.Added: trials.added,
-    events.ConstraintSet: trials.constraint_set,
+    events.ConstraintSet: scores.constraint_set,
     events.Resumed: steering.resumed,
     events.TrialDiscarded: steering.discarded,
     events.TrialRestored: steering.restored,
     events.StopRequested: steering.stop_requested,
     events.Learnt: study.learnt,
+    events.StretchChosen: rehearsal.stretch_chosen,
+    events.SideRunBegan: rehearsal.side_run_began,
+    events.SideRunEnded: rehearsal.side_run_ended,
+    events.Rehearsed: rehearsal.rehearsed,
+    events.Frozen: rehearsal.frozen,
+    events.Overwritten: checkpoints.overwritten,
 }

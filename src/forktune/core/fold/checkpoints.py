@@ -1,5 +1,7 @@
 """Folding what happens to checkpoints."""
 
+from posixpath import normpath
+
 from forktune.core import events
 from forktune.core.events import Checkpoint
 from forktune.core.records import Attempt, Replica
@@ -13,14 +15,16 @@ def keep(view: StudyView, attempt: Attempt, checkpoint: Checkpoint) -> None:
         replica.losses = 0
     if checkpoint.managed:
         view.managed[checkpoint.ref] = Holder(number, replicate, step, view.position, checkpoint)
-    _forget(replica, replica.step_of_ref.get(checkpoint.ref, step), checkpoint)
+    else:
+        view.recorded[normpath(checkpoint.ref)] = (number, replicate)
+    forget(replica, replica.step_of_ref.get(checkpoint.ref, step), checkpoint)
     replica.step_of_ref[checkpoint.ref] = step
     replica.checkpoints.pop(step, None)
     replica.checkpoints[step] = checkpoint
     replica.gone.discard(step)
 
 
-def _forget(replica: Replica, step: int, checkpoint: Checkpoint) -> None:
+def forget(replica: Replica, step: int, checkpoint: Checkpoint) -> None:
     if replica.checkpoints.get(step) == checkpoint:
         del replica.checkpoints[step]
         replica.gone.add(step)
@@ -28,6 +32,17 @@ def _forget(replica: Replica, step: int, checkpoint: Checkpoint) -> None:
 
 def saved(view: StudyView, event: events.Saved) -> None:
     keep(view, view.trials[event.trial].replicas[event.replicate].attempts[-1], event.checkpoint)
+
+
+def overwritten(view: StudyView, event: events.Overwritten) -> None:
+    trial = view.trials[event.trial]
+    replica = trial.replicas[event.replicate]
+    for step, checkpoint in list(replica.checkpoints.items()):
+        if not checkpoint.managed:
+            forget(replica, step, checkpoint)
+    for heir in (view.trials[child].replicas[event.replicate] for child in trial.children):
+        if heir.inherited and not heir.inherited.managed:
+            heir.inherited = None
 
 
 def checkpoints_deleted(view: StudyView, event: events.CheckpointsDeleted) -> None:
@@ -43,7 +58,7 @@ def checkpoints_missing(view: StudyView, event: events.CheckpointsMissing) -> No
 def _withdraw(view: StudyView, ref: str) -> Holder:
     holder = view.managed.pop(ref)
     trial, checkpoint = view.trials[holder.trial], holder.checkpoint
-    _forget(trial.replicas[holder.replicate], holder.step, checkpoint)
+    forget(trial.replicas[holder.replicate], holder.step, checkpoint)
     for child in trial.children:
         if (heir := view.trials[child].replicas[holder.replicate]).inherited == checkpoint:
             heir.inherited = None

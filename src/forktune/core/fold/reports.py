@@ -1,17 +1,11 @@
 """Folding reports, and what they cost."""
 
-import math
-
-from forktune.core import events, standings
+from forktune.core import events
 from forktune.core.decisions import CONTINUE
-from forktune.core.fold.checkpoints import keep
+from forktune.core.fold.checkpoints import forget, keep
 from forktune.core.fold.moves import settle
-from forktune.core.ranking import rank_key
-from forktune.core.records import (
-    Attempt,
-    Point,
-    TrialView,
-)
+from forktune.core.fold.scores import find_peak
+from forktune.core.records import Attempt, TrialView
 from forktune.core.view import StudyView
 
 
@@ -26,13 +20,31 @@ def reported(view: StudyView, event: events.Reported) -> None:
     _charge_report(view, trial, attempt, event)
     if attempt.instances is not None:
         attempt.instances.add(step)
+    if replica.curve.at(step) not in (None, event.values):
+        _replace_report(trial, event.replicate, step)
     replica.curve.put(step, event.values)
     if event.metrics:
         replica.metrics[step] = event.metrics
+    if event.learning_rate is not None:
+        replica.rates[step] = event.learning_rate
+    if replica.constraints_by_step is not None:
+        replica.constraints_by_step[step] = dict(replica.carried)
     if event.checkpoint:
         keep(view, attempt, event.checkpoint)
+        if event.digest or (files := event.checkpoint.files):
+            replica.digests[step] = event.digest or f"files {sum(crc for *_, crc in files)}"
     if not trial.is_fan:
         curve_moved(view, trial, step)
+
+
+def _replace_report(trial: TrialView, replicate: int, step: int) -> None:
+    """Another model has reached this step, so nothing of the first may stay paired with it."""
+    replica = trial.replicas[replicate]
+    replica.metrics.pop(step, None)
+    if checkpoint := replica.checkpoints.get(step):
+        forget(replica, step, checkpoint)
+    if trial.earlier and trial.earlier.scored.own_steps[replicate] == step:
+        trial.earlier, trial.keeps_earlier_result = None, False
 
 
 def _charge_report(
@@ -85,24 +97,8 @@ def curve_moved(view: StudyView, trial: TrialView, step: int) -> None:
     trial.last_step = step
     if not view.settings.ordered:
         trial.arrivals[step] = None
-    if view.settings.score == "best":
-        _find_peak(view, trial, step)
+    find_peak(view, trial, step)
     view.rerank(trial, trial.step_before(step), step)
     view.touch(trial)
-    if trial.stands_on_earlier and trial.earlier and step > trial.earlier.step:
-        trial.stands_on_earlier = False
-        standings.recount(view)
-
-
-def _find_peak(view: StudyView, trial: TrialView, step: int) -> None:
-    """Update the best report after one at `step`. Of equal ones, the earliest is the best."""
-    curve, peak = trial.curve, trial.peak
-    if peak and peak.step == step:  # It was reported again, maybe with another value.
-        points = list(map(Point, curve.steps, curve.values))
-    else:
-        points = list(filter(None, [peak, curve.first_from(step)]))
-    trial.peak = min(
-        (point for point in points if not math.isnan(point.values[0])),
-        key=lambda point: (rank_key(point.values[0], view.directions[0]), point.step),
-        default=None,
-    )
+    if trial.keeps_earlier_result and trial.earlier and step > trial.earlier.step:
+        trial.keeps_earlier_result = False

@@ -1,20 +1,30 @@
 """Folding what a user does to a study by hand."""
 
-from forktune.core import events, standings
+from forktune.core import events
 from forktune.core.fold.moves import move
 from forktune.core.records import EarlierResult, TrialView
+from forktune.core.result import checkpoints_of
 from forktune.core.states import TrialState
-from forktune.core.view import StudyView
+from forktune.core.view import FormerResult, StudyView
 
 
 def resumed(view: StudyView, event: events.Resumed) -> None:
     trial = view.trials[event.trial]
     had_ended = trial.state.finished
+    scored = view.scored(trial)
+    if trial.counts and scored.values and all(checkpoints := checkpoints_of(trial, scored)):
+        view.former_results.append(
+            FormerResult(trial.number, scored, (*filter(None, checkpoints),))
+        )
     if trial.state is TrialState.COMPLETE:
         _keep_result(trial)
+    for replicate in event.replicates:
+        trial.replicas[replicate].result = None
     if had_ended or trial.state is TrialState.PAUSED:
         move(view, trial, TrialState.WAITING, event.reason, steered=True)
-    trial.protected, trial.stopped_by_user = not event.judged, False
+    if trial.failure:
+        _forgive(view, trial)
+    trial.protected, trial.stopped_by_user, trial.rejected = not event.judged, False, False
     trial.finishing_from = (
         None if event.judged else max(trial.curve.steps, default=trial.start_step)
     )
@@ -24,8 +34,6 @@ def resumed(view: StudyView, event: events.Resumed) -> None:
             replica.held = False
     if trial.next_replicate is not None:
         _queue(view, trial, first=event.first)
-    if had_ended and not trial.stands_on_earlier:
-        standings.recount(view)
     view.boundary_position = view.position + 1
 
 
@@ -54,14 +62,21 @@ def stop_requested(view: StudyView, _: events.StopRequested) -> None:
     view.stop_requests += 1
 
 
+def _forgive(view: StudyView, trial: TrialView) -> None:
+    view.roots += trial.refunded
+    trial.failure, trial.refunded = None, False
+    have_all_returned = all(replica.result for replica in trial.replicas)
+    for replica in trial.replicas:
+        replica.losses = replica.retries = 0
+        replica.result = None if have_all_returned else replica.result
+    view.rerank(trial)
+
+
 def _keep_result(trial: TrialView) -> None:
-    if not trial.stands_on_earlier:
-        assert trial.final_values is not None
-        by_replicate = tuple(replica.result for replica in trial.replicas)
-        trial.earlier = EarlierResult(
-            trial.last_step or 0, trial.final_values, trial.horizon, by_replicate
-        )
-    trial.stands_on_earlier = True
+    if not trial.keeps_earlier_result:
+        assert trial.ending
+        trial.earlier = EarlierResult(trial.last_step or 0, trial.horizon, trial.ending)
+    trial.keeps_earlier_result = True
     for replica in trial.replicas:
         replica.result = None
 
@@ -82,5 +97,4 @@ def _queue(view: StudyView, trial: TrialView, *, first: bool) -> None:
 def _counts_changed(view: StudyView, trial: TrialView) -> None:
     view.rerank(trial)
     view.touch(trial)
-    standings.recount(view)
     view.boundary_position = view.position + 1

@@ -1,7 +1,8 @@
 """Folding the events about the study as a whole."""
 
-from forktune.core import events, standings
+from forktune.core import events
 from forktune.core.decisions import Spawn
+from forktune.core.fold import rehearsal, scores, sizes
 from forktune.core.view import StudyView
 
 
@@ -12,8 +13,12 @@ def configured(view: StudyView, event: events.Configured) -> None:
         and not event.keeps_state
     ):
         view.scheduler_state = None
+    if view.position and event.settings.horizon != view.horizon:
+        sizes.pin_cooling_trials(view)
+    is_turned = view.position and event.settings.directions != view.directions
     view.settings, view.boundary_position = event.settings, view.position + 1
-    standings.recount(view)
+    if is_turned:
+        scores.rescore(view)
 
 
 def planned(view: StudyView, event: events.Planned) -> None:
@@ -23,6 +28,7 @@ def planned(view: StudyView, event: events.Planned) -> None:
 
 
 def run_began(view: StudyView, event: events.RunBegan) -> None:
+    rehearsal.forgive(view, event.code)
     view.code = event.code
 
 

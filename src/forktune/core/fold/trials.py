@@ -1,20 +1,17 @@
 """Folding the events that make a trial and give it its parameters."""
 
-import math
 from typing import Any
 
 import msgspec
 
-from forktune.core import calls, events, standings
+from forktune.core import calls, events
+from forktune.core.curve import Curve
 from forktune.core.errors import StorageError
+from forktune.core.fold import scores
 from forktune.core.fold.moves import move
 from forktune.core.fold.reports import curve_moved
-from forktune.core.records import (
-    Curve,
-    Replica,
-    TrialView,
-    violation_of,
-)
+from forktune.core.fold.sizes import give_size
+from forktune.core.records import Replica, TrialView
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
 
@@ -28,7 +25,8 @@ def attr_bytes(trial: TrialView, name: str, value: Any) -> int:
 def _add_trial(view: StudyView, number: int) -> TrialView:
     if number != len(view.trials):
         raise StorageError(f"Trial {number} was created after {len(view.trials)} trials.")
-    replicas = [Replica() for _ in range(view.settings.replicates)]
+    horizon = rerun.horizons[number] if (rerun := view.settings.rerun) else None
+    replicas = [Replica(own_horizon=horizon) for _ in range(view.settings.replicates)]
     trial = TrialView(number, replicas, replicas[0].curve if len(replicas) == 1 else Curve())
     view.trials.append(trial)
     view.by_state[TrialState.WAITING][number] = trial
@@ -47,23 +45,26 @@ def enqueued(view: StudyView, event: events.Enqueued) -> None:
     trial = _add_trial(view, event.trial)
     trial.params, trial.source = dict(event.params), "enqueued"
     view.enqueued[event.trial] = None
-    _note_call(view, trial, calls.of_enqueue(event.params), event.token)
+    _note_call(view, trial, calls.of_enqueue(event.params, event.size), event.token)
+    give_size(trial, event.size)
 
 
 def added(view: StudyView, event: events.Added) -> None:
     trial = _add_trial(view, event.trial)
-    trial.params, trial.source, trial.horizon = dict(event.params), "added", view.horizon
+    give_size(trial, event.size)
+    trial.params, trial.source, trial.horizon = dict(event.params), "added", view.horizon_of(trial)
     for name, value in (event.constraints or {}).items():
-        constraint_set(view, events.ConstraintSet(event.trial, name, value))
+        scores.constraint_set(view, events.ConstraintSet(event.trial, name, value))
     for step, values in zip(event.steps, event.reports, strict=True):
         trial.curve.put(step, values)
         curve_moved(view, trial, step)
     if not trial.is_fan:
         trial.replicas[0].last_step = trial.last_step
+    scores.note_ending(view, trial, event)
     move(view, trial, event.state, event.reason, steered=True)
-    trial.final_values = event.values
+    if event.state is TrialState.FAILED:
+        trial.failure = events.Failure(event.reason or "")
     _note_call(view, trial, event.call, event.token)
-    standings.note_ending(view, trial)
     view.boundary_position = view.position + 1
 
 
@@ -73,22 +74,27 @@ def _note_call(view: StudyView, trial: TrialView, call: str, token: str) -> None
 
 
 def forked(view: StudyView, event: events.Forked) -> None:
-    parent, child = view.trials[event.parent], _add_trial(view, event.trial)
+    parent = view.trials[event.parent]
+    if event.trial < len(view.trials):  # A branch, which keeps its own size and place in line.
+        child = view.trials[event.trial]
+    else:
+        child = _add_trial(view, event.trial)
+        child.source, view.ready[child.number] = "forked", None
+        give_size(child, parent.size)
     parent.children.append(child.number)
-    child.origin, child.reason, child.source = event, event.reason, "forked"
+    child.origin, child.reason = event, event.reason
     child.params, child.spaces = parent.params | event.mutation, dict(parent.spaces)
     if event.checkpoints:
         steps = parent.steps_at(event.parent_step)
         child.start_step, child.synced_through = event.parent_step, max(steps)
         for replica, checkpoint, step in zip(child.replicas, event.checkpoints, steps, strict=True):
             replica.inherited, replica.start_step = checkpoint, step
-    view.ready[child.number] = None
     view.forks += 1
     view.cold_forks += not event.checkpoints
     if event.call and event.token:
         _note_call(view, child, event.call, event.token)
         child.protected, child.finishing_from = True, child.start_step
-        view.user_forks += 1
+    view.user_forks += bool(event.call)
 
 
 def param_set(view: StudyView, event: events.ParamSet) -> None:
@@ -103,18 +109,6 @@ def param_set(view: StudyView, event: events.ParamSet) -> None:
     if event.by_default and view.baseline is None and event.name not in trial.late_params:
         view.baseline, trial.protected = trial.number, True
     view.touch(trial)
-
-
-def constraint_set(view: StudyView, event: events.ConstraintSet) -> None:
-    trial, name = view.trials[event.trial], event.name
-    trial.replicas[event.replicate].constraints[name] = event.value
-    trial.constraints[name] = max(each.constraints.get(name, -math.inf) for each in trial.replicas)
-    trial.violation = violation_of(trial.constraints)
-    view.rerank(trial)
-    view.touch(trial)
-    is_first, view.has_constraints = not view.has_constraints, True
-    if is_first or trial.state.finished or trial.stands_on_earlier:
-        standings.recount(view)
 
 
 def attr_set(view: StudyView, event: events.AttrSet) -> None:

@@ -7,11 +7,10 @@ from typing import Any
 
 import optuna
 
-from forktune.analysis.facts import spaces_by_trial
-from forktune.core import checks
+from forktune.core import checks, standings
 from forktune.core.checks import Scalar
 from forktune.core.errors import InvalidArgumentError
-from forktune.core.results import FrozenTrial, freeze
+from forktune.core.result import FrozenTrial, freeze
 from forktune.core.space import Categorical, Float, Int, Numeric, Space
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
@@ -21,9 +20,11 @@ from forktune.integrations.optuna._translation import (
     STEP_OFFSET,
     constraint_attrs,
     to_distribution,
+    to_optuna,
 )
-from forktune.reader import driver_of
-from forktune.study import Study
+from forktune.results.facts import spaces_by_trial
+from forktune.results.masking import Mask
+from forktune.study import Study, driver_of
 
 
 def export_study(
@@ -35,17 +36,22 @@ def export_study(
     """Copy `study` to a new Optuna study: in memory, or in a storage such as "sqlite:///x.db".
 
     Paused trials become pruned ones, discarded ones failed, and a fan its aggregate. Checkpoints
-    stay behind.
+    stay behind, and secrets are masked. A winner that stopped early is complete there, so that it
+    is Optuna's `best_trial` too.
     """
     if not isinstance(study, Study):
         raise checks.refuse("study", "a forktune.Study", study)
-    with driver_of(study).reading() as view:
+    with driver_of(study).reading() as original:
+        view = Mask.of(original).view(original)
         # Optuna takes no step below 0.
         offset = 0 if any(trial.curve.at(0) for trial in view.trials) else STEP_OFFSET
         own = spaces_by_trial(view)
         choices = _all_choices(view, own)
+        best = standings.best(view) if view.scores_by_peak else None
         records = [
-            _record(freeze(view, trial), _spaces(spaces, trial.params, choices), offset)
+            _record(
+                freeze(view, trial), _spaces(spaces, trial.params, choices), offset, trial is best
+            )
             for trial, spaces in zip(view.trials, own, strict=True)
         ]
     copy = _create(study, storage, study.name if name is None else name)
@@ -71,7 +77,9 @@ def _create(study: Study, storage: Any, name: str) -> optuna.Study:
         ) from None
 
 
-def _record(trial: FrozenTrial, spaces: dict[str, Space], offset: int) -> optuna.trial.FrozenTrial:
+def _record(
+    trial: FrozenTrial, spaces: dict[str, Space], offset: int, won: bool
+) -> optuna.trial.FrozenTrial:
     if trial.discarded:  # Or Optuna would take it for a result.
         trial = replace(trial, state=TrialState.FAILED, values=None, reason="It was discarded.")
     single = {step: value for step, value in trial.reports.items() if isinstance(value, float)}
@@ -79,18 +87,25 @@ def _record(trial: FrozenTrial, spaces: dict[str, Space], offset: int) -> optuna
         "state": trial.state.value,
         "reason": trial.reason,
         "parent": trial.parent,
+        "step": trial.step,
+        "unknown_constraints": list(trial.unknown_constraints),
+        "outdated": trial.outdated,
         "metrics": list(trial.metrics.items()),
         # Optuna's own reports hold one number.
         "reports": [] if single else list(trial.reports.items()),
     }
     system_attrs: dict[str, Any] = {EXTRAS_KEY: extras, **constraint_attrs(trial.constraints)}
     if trial.state is TrialState.WAITING or trial.params.keys() != spaces.keys():
-        system_attrs["fixed_params"] = trial.params
-    scored = STATES[trial.state].is_finished() and not any(map(math.isnan, trial.values or ()))
+        system_attrs["fixed_params"] = {k: to_optuna(v) for k, v in trial.params.items()}
+    # Optuna picks its best among complete trials, and a best report may be any trial's.
+    state = STATES[
+        TrialState.COMPLETE if won and STATES[trial.state].is_finished() else trial.state
+    ]
+    scored = state.is_finished() and not any(map(math.isnan, trial.values or ()))
     return optuna.trial.create_trial(
-        state=STATES[trial.state],
+        state=state,
         values=trial.values if scored else None,
-        params={name: trial.params[name] for name in spaces},
+        params={name: to_optuna(trial.params[name]) for name in spaces},
         distributions={name: to_distribution(space) for name, space in spaces.items()},
         intermediate_values={step - offset: value for step, value in single.items()},
         user_attrs=trial.attrs,

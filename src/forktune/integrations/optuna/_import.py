@@ -14,6 +14,7 @@ from forktune.core.checks import Scalar
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.requests import Configure
 from forktune.core.states import TrialState
+from forktune.diagnostics.warning import warn
 from forktune.integrations.optuna._translation import (
     EXTRAS_KEY,
     STEP_OFFSET,
@@ -23,10 +24,8 @@ from forktune.integrations.optuna._translation import (
     labels,
     to_space,
 )
-from forktune.reader import driver_of
 from forktune.schedulers import NopScheduler
-from forktune.study import Study
-from forktune.warning import warn
+from forktune.study import Study, driver_of
 
 
 def import_study(source: optuna.Study, name: str | None = None, **settings: Any) -> Study:
@@ -69,7 +68,7 @@ def _append(turn: engine.Turn, history: Sequence[events.Event]) -> None:
                 f"The Optuna study has gone on since it was imported as {view.name!r}, which was "
                 "left as it is. To get the later trials, import under another name."
             )
-            warn(message)
+            warn("optuna-differs", message)
         return
     # No scheduler judged these reports, and `verify` must not ask one to.
     changed = frozenset({"scheduler"})

@@ -14,6 +14,7 @@ from forktune.core import checks
 from forktune.core.decisions import CONTINUE, AnyDecision
 from forktune.core.errors import ForktuneError, InvalidArgumentError
 from forktune.core.space import Categorical, Float, Int, Space
+from forktune.diagnostics.warning import warn
 from forktune.integrations.optuna._translation import (
     STEP_OFFSET,
     attribute,
@@ -21,7 +22,6 @@ from forktune.integrations.optuna._translation import (
     to_distribution,
 )
 from forktune.trial import Trial
-from forktune.warning import warn
 
 _INSTEAD = {
     "trial.study.stop": "Stop the run from a listener.",
@@ -152,7 +152,7 @@ class OptunaTrial(optuna.Trial):
         step: int = 1,
         log: bool = False,
         *,
-        frozen: bool = False,
+        frozen: bool | None = None,
     ) -> Any:
         if name not in self._params:
             self._params[name] = self.native.suggest_int(
@@ -176,7 +176,7 @@ class OptunaTrial(optuna.Trial):
         step = checks.whole("step", step, minimum=0)
         if step in self._steps:
             message = "A step was reported twice. As in Optuna, only its first value counts."
-            warn(message)
+            warn("optuna-differs", message)
             return
         # An objective that trains on past a stop would only waste its worker.
         unwind = self._decision.stops
@@ -197,7 +197,7 @@ class OptunaTrial(optuna.Trial):
     def set_constraint(self, key: str, value: float) -> None:
         if key in self._constraints:
             message = "A constraint was set twice. As in Optuna, only its first value counts."
-            warn(message)
+            warn("optuna-differs", message)
             return
         self.native.set_constraint(key, value)
         self._constraints[key] = float(value)

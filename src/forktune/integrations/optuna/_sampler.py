@@ -15,7 +15,13 @@ from forktune.core.settings import Recipe
 from forktune.core.space import Float, Int, Space
 from forktune.core.states import TrialState
 from forktune.core.view import StudyView
-from forktune.integrations.optuna._translation import STATES, constraint_attrs, to_distribution
+from forktune.core.wording import Caution
+from forktune.integrations.optuna._translation import (
+    STATES,
+    constraint_attrs,
+    to_distribution,
+    to_optuna,
+)
 
 _FINITE = (samplers.GridSampler, samplers.BruteForceSampler)
 # These keep their memory in Optuna's storage. Proposing for each past trial again rebuilds it.
@@ -42,6 +48,8 @@ class Sampler(sampler.Sampler):
     >>> sorted(trial.value for trial in study.trials)
     [1.0, 2.0, 3.0]
     """
+
+    uses_learn_from = False
 
     def __init__(self, optuna_sampler: samplers.BaseSampler) -> None:
         if not isinstance(optuna_sampler, samplers.BaseSampler):
@@ -75,7 +83,11 @@ class Sampler(sampler.Sampler):
             "Optuna's sampler does not learn from added trials, since they have no ranges. "
             "forktune's own samplers do."
         )
-        return [message] if self._optuna_copy(study).lacks_added_trials else []
+        return (
+            [Caution("optuna-differs", message)]
+            if self._optuna_copy(study).lacks_added_trials
+            else []
+        )
 
     def _optuna_copy(self, study: StudyView) -> "_OptunaCopy":
         return study.index(self, lambda: _OptunaCopy(self._sampler, self._seed, study))
@@ -123,7 +135,7 @@ class _OptunaCopy(optuna.Study):
         # storage of one study, a trial's number is its id.
         record = self._memory.get_trial(optuna_trial.number)
         for name, space in trial.spaces.items():
-            record.params[name] = trial.params[name]
+            record.params[name] = to_optuna(trial.params[name])
             record.distributions[name] = to_distribution(space)
         record.user_attrs = dict(trial.attrs)
         record.intermediate_values = trial.reports if len(study.directions) == 1 else {}
@@ -143,7 +155,8 @@ def _suggest(optuna_trial: optuna.Trial, name: str, space: Space) -> Scalar:
     if isinstance(space, Float):
         top = space.fit(space.high)
         return optuna_trial.suggest_float(name, space.low, top, step=space.step, log=space.log)
-    return optuna_trial.suggest_categorical(name, space.options)
+    choice: Scalar = optuna_trial.suggest_categorical(name, [*map(to_optuna, space.options)])
+    return choice
 
 
 def _generators(borrowed: samplers.BaseSampler) -> Iterator[LazyRandomState]:

@@ -17,10 +17,11 @@ from optuna.distributions import (
 
 from forktune.core import checks
 from forktune.core.checks import Scalar
+from forktune.core.compound import Compound
 from forktune.core.errors import InvalidArgumentError
 from forktune.core.space import Categorical, Float, Int, Space
 from forktune.core.states import TrialState
-from forktune.warning import warn
+from forktune.diagnostics.warning import warn
 
 # Optuna numbers the first epoch 0. Here a step is the resource used, which by then is 1.
 STEP_OFFSET = 1
@@ -46,7 +47,12 @@ def to_distribution(space: Space) -> BaseDistribution:
         return IntDistribution(space.low, int(space.fit(space.high)), space.log, space.step)
     if isinstance(space, Float):
         return FloatDistribution(space.low, space.fit(space.high), space.log, space.step)
-    return CategoricalDistribution(space.options)
+    return CategoricalDistribution([*map(to_optuna, space.options)])
+
+
+def to_optuna(value: Any) -> Any:
+    """Return a parameter's value as Optuna can store it."""
+    return str(value) if isinstance(value, Compound | list | tuple | dict) else value
 
 
 def to_space(distribution: BaseDistribution) -> Space:
@@ -97,13 +103,14 @@ def attribute(name: str, value: Any) -> Any:
         return checks.plain(name, value)
     except InvalidArgumentError:
         message = f"The user attribute {name!r} is not JSON, so only a description of it is stored."
-        warn(message)
+        warn("optuna-differs", message)
         return reprlib.repr(value)
 
 
 def _is_storable(choice: Any) -> bool:
+    """Whether it is stored as it is. Optuna's own storage holds only scalars."""
     try:
-        Categorical((choice,))
+        Categorical((checks.scalar("choice", choice),))
     except InvalidArgumentError:
         return False
     return True

@@ -8,36 +8,34 @@ function toggleBeside(number) {
 }
 
 function showBeside() {
-  const { columns, rows } = state.data.table;
-  const cells = state.beside.map((number) => rows[number].cells);
-  byId("beside").hidden = !cells.length;
-  fill(byId("beside"), [cells, columns], () => (cells.length ? besideCard(columns, cells) : []));
+  const lines = state.data.table.columns
+    .filter((column, index) => column.listed && index > 0)
+    .map(({ key, names, cells }) => [key, names[0], state.beside.map((number) => cells[number])])
+    .filter(([, , row]) => row.some((cell) => cell !== undefined));
+  byId("beside").hidden = !lines.length;
+  fill(byId("beside"), [lines, state.beside], () => besideCard(lines.map(besideRow)));
 }
 
-function besideCard(columns, cells) {
+function besideCard(lines) {
   const clear = control("Empty", () => ((state.beside = []), showSelected()));
   const heading = (number) => {
     const remove = { "aria-label": `Take trial ${number} out`, class: "remove" };
     const button = element("button", { ...remove, click: () => toggleBeside(number) }, "✕");
     return element("th", { scope: "col" }, "trial ", trialButton(number), button);
   };
-  const lines = columns.slice(1).flatMap((column, place) => {
-    const row = cells.map((each) => each[place + 1]);
-    return row.every((cell) => cell === null) ? [] : [besideRow(column, row)];
-  });
   const caption =
-    cells.length > 1
+    state.beside.length > 1
       ? "≠ marks a row in which they differ."
       : "Press Compare on another trial, or click one with Ctrl or Cmd.";
   const head = element("thead", {}, element("tr", {}, element("td"), state.beside.map(heading)));
   return [
     element("div", { class: "card-head" }, element("h2", {}, "Side by side"), clear),
     element("p", { class: "caption" }, caption),
-    element("div", { class: "scroll" }, element("table", {}, head, element("tbody", {}, lines))),
+    element("div", { class: "scroll" }, element("table", { class: "whole" }, head, element("tbody", {}, lines))),
   ];
 }
 
-function besideRow(column, row) {
+function besideRow([key, name, row]) {
   const distinct = new Set(row).size;
   // With enough digits for different values to look different.
   const tellsApart = (digits) => new Set(row.map((cell) => shown(cell, digits))).size === distinct;
@@ -45,7 +43,7 @@ function besideRow(column, row) {
   return element(
     "tr",
     { class: distinct > 1 ? "differs" : null },
-    element("th", { scope: "row", title: column.key }, column.name),
+    element("th", { scope: "row", title: key }, name),
     row.map((cell) => element("td", {}, shown(cell, digits))),
   );
 }

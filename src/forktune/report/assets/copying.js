@@ -1,38 +1,57 @@
-// Text to take away from the page: a trial's parameters, and the commands that would steer it.
+// Text to take away from the page: the values that trained a trial, and commands.
 
 const forShell = (word) =>
   /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`;
 
 /** Each parameter's name, and its value as Python, as JSON and as a program's argument. */
 function literalsOf(number) {
-  const { columns, rows, literals } = state.data.table;
-  const { cells, exact = {} } = rows[number];
-  return columns.flatMap(({ kind, raw }, index) => {
-    if (kind !== "parameter" || cells[index] === null) return [];
-    return [[raw, literals[exact[index]] ?? Array(3).fill(String(cells[index]))]];
-  });
+  return state.data.table.columns
+    .filter(({ group, cells }) => group === "params" && number in cells)
+    .map(({ raw, cells, exact }) => [raw, exact[number] ?? Array(3).fill(String(cells[number]))]);
+}
+
+/** Each stage of a forked trial's training: its first step, and its values. */
+function stagesOf(number) {
+  return state.data.table.rows[number].schedule?.map(([step, trial, unasked]) => [
+    step,
+    literalsOf(trial).filter(([name]) => !unasked.includes(name)),
+  ]);
 }
 
 const asDict = (pairs, place) =>
   `{${pairs.map(([name, forms]) => `${JSON.stringify(name)}: ${forms[place]}`).join(", ")}}`;
+const asFlags = (pairs) => pairs.map(([name, forms]) => forShell(`--${name}=${forms[2]}`)).join(" ");
+const asList = (items) => `[\n${items.map((item) => `    ${item}`).join(",\n")}\n]`;
 
+// For each: how it writes one set of values, and a schedule. Those are as in `study.schedule()`
+// and in the schedule.json of `study.save`.
 const COPY_FORMATS = {
-  Python: (pairs) => asDict(pairs, 0),
-  JSON: (pairs) => asDict(pairs, 1),
-  Flags: (pairs) => pairs.map(([name, forms]) => forShell(`--${name}=${forms[2]}`)).join(" "),
+  Python: [
+    (pairs) => asDict(pairs, 0),
+    (stages) => asList(stages.map(([step, pairs]) => `(${step}, ${asDict(pairs, 0)})`)),
+  ],
+  JSON: [
+    (pairs) => asDict(pairs, 1),
+    (stages) =>
+      asList(stages.map(([step, pairs]) => `{"from_step": ${step}, "params": ${asDict(pairs, 1)}}`)),
+  ],
+  Flags: [
+    asFlags,
+    (stages) =>
+      stages.map(([step, pairs]) => `# from ${state.data.unit} ${step}\n${asFlags(pairs)}`).join("\n"),
+  ],
 };
 
 function copyButtons(number) {
-  const pairs = literalsOf(number);
-  if (state.data.table.omits_parameters) {
-    const hint = `Not all are listed. For all: ${commandFor("best", `--trial ${number}`)}`;
-    return element("p", { class: "note" }, hint);
-  }
-  const button = ([name, format]) =>
-    control(name, (event) => copy(format(pairs), event.target), { "aria-label": `Copy as ${name}` });
-  const buttons = Object.entries(COPY_FORMATS).map(button);
+  const [pairs, stages] = [literalsOf(number), stagesOf(number)];
+  const buttons = Object.entries(COPY_FORMATS).map(([name, [ofValues, ofSchedule]]) =>
+    copyButton(name, `Copy as ${name}`, () => (stages ? ofSchedule(stages) : ofValues(pairs))),
+  );
   return pairs.length > 0 && element("div", { class: "controls copy" }, "Copy as", buttons);
 }
+
+const copyButton = (text, label, make) =>
+  control(text, (event) => copy(make(), event.target), { "aria-label": label });
 
 /** A page that is served over plain HTTP has no clipboard, so there the text is shown. */
 async function copy(text, button) {
@@ -43,26 +62,4 @@ async function copy(text, button) {
   } catch {
     showWide(text);
   }
-}
-
-function commandFor(verb, rest) {
-  return `forktune ${verb} ${state.data.source} ${rest} ${state.data.study_flag}`;
-}
-
-function steering(number) {
-  const { cells, can_fork: forkable } = state.data.table.rows[number];
-  const is = (...states) => states.includes(cells[1]);
-  const mutable = literalsOf(number).find(([name]) => name === forkable);
-  const commands = [
-    is("running", "waiting", "paused", "interrupted") && commandFor("stop", number),
-    is("paused", "pruned") && commandFor("resume", number),
-    mutable && commandFor("fork", `${number} ${forShell(`${mutable[0]}=${mutable[1][2]}`)}`),
-    commandFor(is("discarded") ? "restore" : "discard", number),
-  ];
-  const hint = state.data.source === "SOURCE" && "SOURCE is the study's database or study file.";
-  return [
-    element("h3", {}, "To steer it"),
-    commands.filter(Boolean).map((text) => element("code", { class: "command" }, text)),
-    hint && element("p", { class: "note" }, hint),
-  ];
 }

@@ -16,15 +16,22 @@ function embeddedData() {
 function show(data) {
   const isAnother = state.data && state.data.uid !== data.uid;
   state.data = data;
-  if (isAnother) Object.assign(state, { selected: null, beside: [] });
+  if (isAnother) Object.assign(state, { selected: null, beside: [] }), (isAddressRead = false);
   document.title = `${data.name} · forktune`;
   document.querySelector("h1").textContent = data.name;
   byId("setup").textContent = data.setup;
-  byId("empty").hidden = data.table.rows.length > 0 || data.views.length > 0 || !data.uid;
+  const isEmpty = data.uid && !data.table.rows.length && !data.views.length;
+  byId("empty").textContent = data.awaited ?? "No trial has started yet.";
+  byId("empty").hidden = !(isEmpty || data.awaited);
+  byId("stop").hidden = !(data.steerable && data.live_runs);
   // The only markup that comes as data. markup.py has escaped the users' text in it.
   fill(byId("summary"), data.summary, () => [
     document.createRange().createContextualFragment(data.summary),
   ]);
+  for (const time of byId("summary").querySelectorAll("time")) {
+    const style = { dateStyle: "medium", timeStyle: "short" };
+    time.textContent = new Date(time.dateTime).toLocaleString(undefined, style);
+  }
   showStudies();
   showViews();
   showQuickFilters();
@@ -63,30 +70,28 @@ function setDark(dark) {
 
 async function start() {
   const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-  setDark(prefersDark.matches);
-  prefersDark.addEventListener("change", () => setDark(prefersDark.matches));
+  const setTheme = (theme = keptTheme()) => setDark(theme ? theme === "dark" : prefersDark.matches);
+  setTheme();
+  prefersDark.addEventListener("change", () => setTheme());
   byId("theme").addEventListener("click", () =>
-    setDark(document.documentElement.dataset.theme !== "dark"),
+    setTheme(keptTheme(document.documentElement.dataset.theme === "dark" ? "light" : "dark")),
   );
-  state.data = await embeddedData();
+  show(await embeddedData());
   readAddress();
-  show(state.data);
-  table.reveal(state.selected);
-  addEventListener("hashchange", () => (readAddress(), select(state.selected)));
+  keepAddress();
+  listenForStudies();
   byId("quick").addEventListener("change", addQuickFilter);
-  byId("study").addEventListener("change", ({ target }) => openStudies([target.value]));
-  byId("versus").addEventListener("change", ({ target }) =>
-    openStudies([...state.data.shown, target.value]),
-  );
+  byId("stop").addEventListener("click", askToStop);
   Plot.holdWhileDragging(byId("views"));
   document.addEventListener("click", (event) => {
     const { trial, filter } = event.target.closest?.("[data-trial], [data-filter]")?.dataset ?? {};
     if (trial && hasSelectedText() && event.target.closest("td")) return;
     if (trial) pick(Number(trial), event);
-    if (filter) table.filterBy(filter), byId("trials").scrollIntoView();
+    if (filter) table.listOnly(filter), byId("trials").scrollIntoView();
   });
   document.addEventListener("keydown", (event) => {
-    if (event.key === "Escape" && event.target !== byId("filter")) select(null);
+    const isFree = event.target !== byId("filter") && !document.querySelector("dialog[open]");
+    if (event.key === "Escape" && isFree) select(null);
   });
   if (document.documentElement.dataset.mode === "live") follow();
 }

@@ -1,6 +1,7 @@
 // One Plotly figure. It keeps the reader's zoom.
 
 const AXES = ["xaxis", "yaxis"];
+const SCALES = ["linear", "log"];
 const PLOTLY_OPTIONS = {
   displaylogo: false,
   doubleClick: false,
@@ -38,6 +39,23 @@ class Plot {
   reset() {
     this.zoom = {};
     this.brushes.clear();
+  }
+
+  restore(zoom, brushes) {
+    const isRange = (range) => Array.isArray(range) && range.length === 2 && range.every(Number.isFinite);
+    this.reset();
+    for (const axis of AXES) {
+      const { range, type } = zoom?.[axis] ?? {};
+      if (SCALES.includes(type)) this.#zoomTo(axis, isRange(range) ? range : undefined, type);
+    }
+    for (const brush of this.figure.layout.meta?.brushed ? brushes : []) {
+      if (Number.isInteger(brush?.[0]) && isRange(brush[1])) this.brushes.set(...brush);
+    }
+  }
+
+  /** With no range, it goes on following the data. */
+  #zoomTo(axis, range, type) {
+    this.zoom[axis] = { range, autorange: !range, type, ...freeTicks(type) };
   }
 
   remove() {
@@ -126,7 +144,7 @@ class Plot {
     layout.shapes = [...(layout.shapes ?? []), ...this.brushes.shapes(colour("link"))];
     const tool = layout.meta?.brushed ? "select" : "zoom";
     // On a touch screen a drag must scroll the page, until a tool is chosen.
-    const dragmode = this.dragmode ?? (matchMedia("(pointer: coarse)").matches ? false : tool);
+    const dragmode = this.dragmode ?? (isTouched() ? false : tool);
     const size = { width: this.width, height: this.node.clientHeight };
     // Left to itself, Plotly widens a straight drag to the whole plot.
     layout.selectdirection = "d";
@@ -147,16 +165,15 @@ class Plot {
       for (const axis of AXES) {
         if (!Object.keys(change).some((key) => key.startsWith(axis))) continue;
         const { range, type } = this.node.layout[axis];
-        // Autoscale must go on following the data.
-        const autorange = Boolean(change[`${axis}.autorange`]);
-        const span = { range: autorange ? undefined : [...range], autorange };
-        this.zoom[axis] = { ...span, type, ...freeTicks(type) };
+        this.#zoomTo(axis, change[`${axis}.autorange`] ? undefined : [...range], type);
         this.redraw();
       }
       this.view.showControls();
     });
   }
 }
+
+const isTouched = () => matchMedia("(pointer: coarse)").matches;
 
 /** The figure's own ticks suit only its own range. */
 const freeTicks = (type) => ({ dtick: undefined, nticks: type === "log" ? 4 : 0 });

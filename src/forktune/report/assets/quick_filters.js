@@ -2,24 +2,22 @@
 
 const MOST_CHOICES_OFFERED = 12;
 
-function quickFilters({ columns, rows }) {
-  const kinds = ["value", "parameter", "feasible"];
-  return columns.flatMap((column, index) => {
-    if (!kinds.includes(column.kind)) return [];
-    const isAlone = columns.every((each) => each === column || !sharesName(each, column.name));
-    const cells = rows.map((row) => row.cells[index]).filter((cell) => cell !== null);
-    const tests = testsOf(isAlone && /^[a-z]/i.test(column.name) ? column.name : column.key, cells);
-    return tests.length > 1 ? [[column.name, tests]] : [];
+function quickFilters({ columns }) {
+  return columns.flatMap(({ key, names: [name], cells, listed }) => {
+    if (!listed || !/^(params\.|trial\.(value|feasible))/.test(key)) return [];
+    const isAlone = columns.filter((each) => each.names.includes(name)).length === 1;
+    const tests = testsOf(quoted(isAlone ? name : key), Object.values(cells));
+    return tests.length > 1 ? [[name, tests]] : [];
   });
 }
 
-const sharesName = (column, name) =>
-  column.names.some((each) => each.toLowerCase() === name.toLowerCase());
+const quoted = (text) =>
+  /^(?!not$)[\w.+-]+$/i.test(text) ? text : text.includes('"') ? `'${text}'` : `"${text}"`;
 
 function testsOf(name, cells) {
   const distinct = [...new Set(cells)].sort((one, other) => inOrder(one, other, 1));
   if (distinct.length <= MOST_CHOICES_OFFERED && !distinct.some(isFraction)) {
-    return distinct.map((cell) => `${name} = ${cell}`);
+    return distinct.map((cell) => `${name} = ${quoted(cell)}`);
   }
   const numbers = cells.filter((cell) => typeof cell === "number").sort((one, other) => one - other);
   const at = (quarter) => shown(numbers[Math.floor((numbers.length * quarter) / 4)], 2);
@@ -40,7 +38,7 @@ function showQuickFilters() {
 
 function addQuickFilter() {
   const [before, test] = [byId("filter").value.trim(), byId("quick").value];
-  const kept = /\bor\b|\|/i.test(before) ? `(${before})` : before;
+  const kept = /\bor\b/i.test(before) ? `(${before})` : before;
   byId("quick").value = "";
   table.filterBy(kept ? `${kept} and ${test}` : test);
 }

@@ -1,18 +1,26 @@
 // The panel that explains the selected trial, or until one is, the first of the table.
 
+let unpicked;
+
 function showStory() {
-  const { rows, order } = state.data.table;
+  const { rows, order, columns } = state.data.table;
   const panel = byId("story");
-  const number = state.selected ?? order[0] ?? 0;
+  // A new best must not take the panel from under a hand that is about to stop a trial.
+  const isInUse = panel.matches(":hover, :focus-within") && rows[unpicked];
+  if (!isInUse) unpicked = order[0] ?? 0;
+  const number = state.selected ?? unpicked;
   panel.hidden = !rows.length;
   panel.classList.toggle("selected", state.selected !== null);
   if (rows.length) {
-    fill(panel, [rows[number], state.selected, state.beside], () => storyOf(number));
+    const cells = columns.map((column) => column.cells[number]);
+    const study = [state.data.study_flag, state.data.table.forms];
+    fill(panel, [number, rows[number], cells, state.selected, state.beside, study], () => storyOf(number));
   }
 }
 
 function storyOf(number) {
   const row = state.data.table.rows[number];
+  const failure = cellOf("state", number) === "failed" && cellOf("reason", number);
   const picked = state.selected !== null;
   const isBeside = { "aria-pressed": state.beside.includes(number) };
   const buttons = [
@@ -23,40 +31,55 @@ function storyOf(number) {
   const chain = line.flatMap((each, place) => [place ? " → " : "", trialButton(each)]);
   return [
     element("div", { class: "card-head" }, element("h2", {}, `Trial ${number}`), element("div", { class: "controls" }, buttons)),
+    steeringButtons(number),
     element(
       "div",
       { class: "lines" },
       row.story.split("\n").map((text) => element("p", {}, text)),
     ),
     notesOn(row).map((text) => element("p", { class: "note" }, text)),
-    row.traceback && [
+    failure && failure.includes("\n") && [
       element("h3", {}, "The failure in full"),
-      element("pre", { class: "scroll", tabindex: 0 }, row.traceback),
-      control("Open wide", () => showWide(row.traceback)),
+      element("pre", { class: "scroll", tabindex: 0 }, failure),
+      control("Open wide", () => showWide(failure)),
     ],
     row.fork && [element("h3", {}, "Lineage"), element("div", {}, chain)],
-    pairs("Parameters", "parameter", row),
-    copyButtons(number),
-    pairs("Constraints, met at or below 0", "constraint", row),
-    pairs("Last metrics", "metric", row),
-    pairs("Attributes", "attribute", row),
-    steering(number),
+    row.schedule
+      ? [scheduleOf(number), copyButtons(number), pairs("Its own, last values", "params", number)]
+      : [pairs("Parameters", "params", number), copyButtons(number)],
+    pairs("Constraints, met at or below 0", "constraints", number),
+    pairs("Metrics", "metrics", number),
+    pairs("Attributes", "attrs", number),
+    steeringCommands(number),
     !picked && element("p", { class: "hint" }, "Pick a trial in any view to see its story here."),
   ];
 }
 
-function pairs(title, kind, row) {
-  const listed = state.data.table.columns.flatMap((column, index) => {
-    const cell = row.cells[index];
-    if (column.kind !== kind || cell === null) return [];
-    return [element("tr", {}, element("th", {}, column.name), element("td", {}, shown(cell, 17)))];
+/** A row for each stage of its training, with the values that changed there. */
+function scheduleOf(number) {
+  const { rows, columns } = state.data.table;
+  const params = columns.filter(({ group }) => group === "params");
+  const valuesIn = ([, trial, unasked]) =>
+    params
+      .filter(({ raw, cells }) => trial in cells && !unasked.includes(raw))
+      .map(({ names, cells }) => [`${names[0]} = ${shown(cells[trial], 4)}`, `${names} ${cells[trial]}`]);
+  const stages = rows[number].schedule.map((stage, place, all) => {
+    const before = new Set(place ? valuesIn(all[place - 1]).map(([, exact]) => exact) : []);
+    const changes = valuesIn(stage).filter(([, exact]) => !before.has(exact));
+    const lines = changes.map(([text]) => element("div", {}, text));
+    const from = element("th", {}, `from ${state.data.unit} ${stage[0]}`);
+    return element("tr", {}, from, element("td", {}, lines.length ? lines : "no change"));
   });
-  return (
-    listed.length > 0 && [
-      element("h3", {}, title),
-      element("table", {}, element("tbody", {}, listed)),
-    ]
-  );
+  const listed = element("table", { class: "stages" }, element("tbody", {}, stages));
+  return [element("h3", {}, "The schedule that trained it"), listed];
+}
+
+function pairs(title, wanted, number) {
+  const listed = state.data.table.columns
+    .filter(({ group, cells }) => group === wanted && number in cells)
+    .map(({ names, cells }) => [element("th", {}, names[0]), element("td", {}, shown(cells[number], 17))])
+    .map((pair) => element("tr", {}, pair));
+  return listed.length > 0 && [element("h3", {}, title), element("table", {}, element("tbody", {}, listed))];
 }
 
 function notesOn(row) {

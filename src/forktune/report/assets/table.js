@@ -33,18 +33,18 @@ class Table {
   }
 
   show() {
-    const { rows, looks } = state.data.table;
+    const { rows, looks, columns } = state.data.table;
     byId("trials").hidden = !rows.length;
     const states = Object.keys(looks).map((name) => [name, name]);
     const wanted = state.wantedState;
     fillOptions(byId("state"), [["", "all states"], ...states], wanted);
-    const { matches, fault } = parseFilter(byId("filter").value, state.data.table);
+    const { matches, fault } = parseFilter(byId("filter").value, columns);
     const brushed = Plot.brushedTrials();
     this.listed = this.#sorted().filter(
       (number) =>
-        (!wanted || rows[number].cells[1] === wanted) &&
+        (!wanted || cellOf("state", number) === wanted) &&
         (!brushed || brushed.has(number)) &&
-        matches(rows[number]),
+        matches(number),
     );
     this.page = Math.max(Math.min(this.page, Math.ceil(this.listed.length / PAGE_ROWS) - 1), 0);
     const first = this.page * PAGE_ROWS;
@@ -59,6 +59,15 @@ class Table {
   filterBy(query) {
     if (byId("filter").value !== query) byId("filter").value = query;
     this.#turnTo(0);
+  }
+
+  /** List the trials that pass this filter, whatever else had narrowed the table. */
+  listOnly(query) {
+    state.wantedState = "";
+    for (const view of views.values()) {
+      if (view.plots.some((plot) => plot.brushes.size)) view.resetPlots();
+    }
+    this.filterBy(query);
   }
 
   /** Turn to a trial's page, if the filter lets it through. */
@@ -76,65 +85,54 @@ class Table {
   #sorted() {
     const { columns, rows, order } = state.data.table;
     const numbers = [...new Set([...order, ...rows.keys()])];
-    const index = columns.findIndex((column) => sameColumn(column, this.sort?.column));
-    if (index < 0) return numbers;
-    const cells = rows.map((row) => asNumber(row.cells[index]));
+    const by = columns.find((column) => column.key === this.sort?.key)?.cells;
+    if (!by) return numbers;
+    const cells = rows.map((_, row) => (by[row] === "nan" ? NaN : (numberIn(by[row]) ?? by[row])));
     return numbers.sort((one, other) => inOrder(cells[one], cells[other], this.sort.sign));
   }
 
   /** Ascending, descending, and back to the best first. */
-  #sortBy(column) {
-    const sign = sameColumn(column, this.sort?.column) ? this.sort.sign - 2 : 1;
-    this.sort = sign < -1 ? null : { column, sign };
+  #sortBy(key) {
+    const sign = key === this.sort?.key ? this.sort.sign - 2 : 1;
+    this.sort = sign < -1 ? null : { key, sign };
     this.#turnTo(0);
   }
 
   #showRows(numbers) {
-    const { columns, rows, leaders } = state.data.table;
-    const numeric = columns.map(
-      (_, index) => index > 0 && rows.some((row) => typeof row.cells[index] === "number"),
+    const columns = state.data.table.columns.filter((column) => column.listed);
+    const kinds = columns.map(({ cells }, index) =>
+      index && Object.values(cells).some((cell) => typeof cell === "number") ? "number" : null,
     );
-    fill(this.head, [columns, numeric, this.sort], () => [
-      element(
-        "tr",
-        {},
-        columns.map((column, index) => this.#heading(column, numeric[index])),
-      ),
+    fill(this.head, [columns.map((column) => [column.key, column.heading]), kinds, this.sort], () => [
+      element("tr", {}, columns.map((column, index) => this.#heading(column, kinds[index]))),
     ]);
     const stop = numbers.includes(this.cursor) ? this.cursor : numbers[0];
     const focused = this.body.contains(document.activeElement);
-    const source = [numbers.map((number) => rows[number].cells), leaders, state.selected, stop];
-    fill(this.body, source, () => numbers.map((number) => this.#row(number, numeric, stop)));
+    const texts = numbers.map((number) =>
+      columns.map(({ key, cells }) => shown(cells[number], key.startsWith("trial.value") ? 6 : 4)),
+    );
+    const labels = columns.map((column) => new Map(column.labels));
+    fill(this.body, [texts, state.data.table.leaders, state.selected, stop], () =>
+      numbers.map((number, place) => this.#row(number, texts[place], labels, kinds, stop)),
+    );
     if (focused) this.body.querySelector("[tabindex='0']")?.focus({ preventScroll: true });
   }
 
-  #heading(column, numeric) {
-    const sign = sameColumn(column, this.sort?.column) ? this.sort.sign : 0;
-    const sorted = { 1: "ascending", "-1": "descending" }[sign];
-    const button = element(
-      "button",
-      { click: () => this.#sortBy(column), title: column.key },
-      column.name,
-    );
-    return element(
-      "th",
-      { scope: "col", class: numeric ? "number" : null, "aria-sort": sorted },
-      button,
-    );
+  #heading({ key, heading }, kind) {
+    const sorted = key === this.sort?.key ? (this.sort.sign > 0 ? "ascending" : "descending") : null;
+    const button = element("button", { click: () => this.#sortBy(key), title: key }, heading);
+    return element("th", { scope: "col", class: kind, "aria-sort": sorted }, button);
   }
 
-  #row(number, numeric, stop) {
-    const { columns, rows, leaders, looks } = state.data.table;
-    const cells = rows[number].cells.map((cell, index) =>
-      element(
-        "td",
-        { class: numeric[index] ? "number" : null },
-        shown(cell, digitsOf(columns[index])),
-      ),
-    );
+  #row(number, texts, labels, kinds, stop) {
+    const { leaders, looks } = state.data.table;
+    const cells = texts.map((text, index) => {
+      const label = labels[index].get(text);
+      return element("td", { class: kinds[index], title: label && text }, label ?? text);
+    });
     if (leaders.includes(number))
       cells[0].append(element("span", { class: "star", title: "best" }, " ★"));
-    cells[1].prepend(glyph(looks[rows[number].cells[1]]));
+    cells[1].prepend(glyph(looks[cellOf("state", number)]));
     const attributes = {
       "data-trial": number,
       "aria-current": number === state.selected,
@@ -174,12 +172,14 @@ class Table {
   }
 }
 
-const sameColumn = (one, other) => one.key === other?.key;
+/** A cell in one of the trial's own columns. */
+const cellOf = (name, number) =>
+  state.data.table.columns.find((column) => column.key === `trial.${name}`).cells[number];
 
 /** Numbers go before text, and blanks and NaN last, whichever way the column is sorted. */
 function inOrder(one, other, sign) {
   const group = (cell) =>
-    cell === null ? 3 : Number.isNaN(cell) ? 2 : typeof cell === "string" ? 1 : 0;
+    cell === undefined ? 3 : Number.isNaN(cell) ? 2 : typeof cell === "string" ? 1 : 0;
   if (group(one) !== group(other) || group(one) > 1) return group(one) - group(other);
   return sign * (group(one) ? collator.compare(one, other) : (one > other) - (one < other));
 }

@@ -6,13 +6,15 @@ class View {
     this.hidden = new Set();
     this.reset = control("Reset view", () => this.resetPlots());
     this.log = control("Log scale", () => this.#rescale(this.#isLog() ? "linear" : "log"));
+    this.brush = control("Brush", () => this.#toggleBrush());
     this.choice = element("select", {
       class: "control",
       "aria-label": "What to plot",
       change: () => this.#choose(this.choice.value),
     });
     this.title = element("h2");
-    const controls = element("div", { class: "controls" }, this.reset, this.log, this.choice);
+    const buttons = [this.reset, this.brush, this.log, this.choice];
+    const controls = element("div", { class: "controls" }, buttons);
     this.node = element(
       "section",
       { id, class: "card" },
@@ -57,6 +59,43 @@ class View {
     this.reset.hidden = !this.plots.some((plot) => plot.narrowed);
     this.log.hidden = !(this.data.scalable && this.#isPositive());
     this.log.setAttribute("aria-pressed", this.#isLog());
+    const [plot] = this.plots;
+    this.brush.hidden = !(plot?.figure.layout.meta?.brushed && isTouched());
+    this.brush.setAttribute("aria-pressed", plot?.dragmode === "select");
+    writeAddress();
+  }
+
+  /** What the reader has chosen here, as text for the address. */
+  choices() {
+    const unlessEmpty = (list) => (list.length ? list : undefined);
+    const zooms = this.plots.map((plot) => plot.zoom);
+    const text = JSON.stringify({
+      chosen: this.chosen === Object.keys(this.data.charts)[0] ? undefined : this.chosen,
+      scale: this.scale,
+      hidden: unlessEmpty([...this.hidden]),
+      brushes: unlessEmpty([...(this.plots[0]?.brushes ?? [])]),
+      zooms: zooms.some((zoom) => Object.keys(zoom).length) ? zooms : undefined,
+    });
+    return text === "{}" ? "" : text;
+  }
+
+  /** Take up choices from an address, which may hold anything. */
+  restore({ chosen, scale, hidden, brushes, zooms }) {
+    const listed = (list) => (Array.isArray(list) ? list : []);
+    this.chosen = typeof chosen === "string" ? chosen : undefined;
+    this.scale = SCALES.includes(scale) ? scale : undefined;
+    this.hidden = new Set(listed(hidden));
+    this.show();
+    this.plots.forEach((plot, place) => plot.restore(listed(zooms)[place], listed(brushes)));
+    this.showControls();
+  }
+
+  /** On a touch screen a drag scrolls, and the plot's own toolbar may be scrolled out of sight. */
+  #toggleBrush() {
+    const [plot] = this.plots;
+    plot.dragmode = plot.dragmode === "select" ? false : "select";
+    plot.redraw();
+    this.showControls();
   }
 
   resetPlots() {
@@ -115,7 +154,10 @@ function showViews() {
       views.set(data.id, new View(data.id));
       byId("views").insertBefore(views.get(data.id).node, byId("views").children[place] ?? null);
     }
-    views.get(data.id).show(data);
+    // A redraw takes away the label under the mouse, so only what has changed is drawn.
+    const [view, signature] = [views.get(data.id), state.data.version && JSON.stringify(data)];
+    if (!signature || signature !== view.signature) view.show(data);
+    view.signature = signature;
   });
   const links = wanted.map(({ id, title }) => [id, title]);
   if (state.data.table.rows.length) links.push(["trials", "Trials"]);

@@ -86,9 +86,9 @@ class _Plot:
         self._lines, self._bands = {}, {}
         for state, look in STATE_STYLES.items():
             colour = drawing.tint(look.colour, opacity)
-            style = {"legendgroup": state.value, "hovertemplate": hover}
+            style = {"legendgroup": str(state), "hovertemplate": hover}
             self._lines[state] = drawing.lines(f"{state}-lines", colour, 1.2, **style)
-            self._bands[state] = _band(state.value, state.value, drawing.tint(look.colour, 0.11))
+            self._bands[state] = _band(str(state), str(state), drawing.tint(look.colour, 0.11))
         self._ends = drawing.state_markers()
         name = context.lineages_name
         width = 3.2 if len(context.lineages) < 4 else 1.8
@@ -123,16 +123,26 @@ class _Plot:
             steps, self.shortened = evenly_spaced(steps, self.most_points), True
         xs, ys = self._points(trial, steps)
         self._values += [y for y in ys[-len(steps) :] if y is not None]
-        self._lines[trial.state].add(number, xs, ys)
-        self._add_band(self._bands[trial.state], trial, steps)
+        state = self._context.state_of(trial)
+        self._lines[state].add(number, xs, ys)
+        self._add_band(self._bands[state], trial, steps)
         hover = drawing.trial_hover(self._context, trial)
-        self._ends[drawing.mark_of(trial)].add(number, xs[-1:], ys[-1:], hover)
+        self._ends[drawing.mark_of(self._context, trial)].add(number, xs[-1:], ys[-1:], hover)
         self._mark_fork(trial, xs[0], ys[0])
         if until is not None:
             own = [step for step in steps if step <= until]
             self._add_to_lineage(trial, own)
             if own and until == math.inf:
-                self._stars.add(number, xs[-1:], ys[-1:], hover)
+                self._star(trial, xs[-1], ys[-1], hover)
+
+    def _star(self, trial: TrialView, x: int, y: float | None, hover: str) -> None:
+        """Star the report that scores it, or else the end of its curve, which is at x and y."""
+        result, measure = self._context.result(trial), self._measure
+        if result.values and result.step is not None:
+            x, y = result.step, result.values[measure.objective_index]
+            y = y if measure.metric is None else result.metrics.get(measure.metric)
+        self._stars.add(trial.number, [x], [y], hover)
+        self._leading_values += [] if y is None else [y]
 
     def add_undrawn(self, trial: TrialView, points: int) -> None:
         xs, ys = self._points(trial, evenly_spaced(self._measure.steps(trial), points))

@@ -1,9 +1,9 @@
 """Each parameter's importance, as bars."""
 
-from forktune.analysis.importance import Importance
 from forktune.core.states import TrialState
 from forktune.report import drawing
 from forktune.report.drawing import STATE_STYLES, Chart
+from forktune.results.importance import Importance
 
 _MOST_BARS = 20
 
@@ -20,14 +20,14 @@ def importance_bars(found: Importance) -> Chart:
         "text": [f"{share:.0%}" for _, share in shares],
         "textposition": "outside",
         "cliponaxis": False,
-        "hovertext": [f"{drawing.escaped(name)}: {share:.1%}" for name, share in shares],
+        "hovertext": [f"{drawing.escaped(name, 200)}: {share:.1%}" for name, share in shares],
         "hoverinfo": "text",
         "marker": {
             "color": drawing.FAINT if found.doubt else STATE_STYLES[TrialState.COMPLETE].colour
         },
         "showlegend": False,
     }
-    ticks = {"tickvals": rows, "ticktext": [drawing.escaped(name, 24) for name, _ in shares]}
+    ticks = {"tickvals": rows, "ticktext": drawing.tick_labels([name for name, _ in shares], 24)}
     layout = {
         "xaxis": {"visible": False, "range": [0, shares[0][1] * 1.15]},
         "yaxis": ticks | {"range": [len(rows) - 0.5, -0.5], "showgrid": False},

@@ -36,19 +36,11 @@ def pareto(context: ReportContext) -> Chart:
 def _panel(
     context: ReportContext, axes: list[ValueAxis], pair: tuple[int, int], drawn: set[int]
 ) -> Json:
-    marks, undrawn = drawing.state_markers(), drawing.undrawn("markers")
-    stars, front = drawing.markers("Pareto front", WINNER, 12), set(context.view.leaders)
-    for number, score in context.scores.items():
-        trial, (x, y) = context.view.trials[number], (score[index] for index in pair)
-        if not math.isfinite(x):
-            continue
-        if number in drawn:
-            layer = stars if number in front else marks[drawing.mark_of(trial)]
-            layer.add(number, [x], [y], drawing.trial_hover(context, trial))
-        else:
-            undrawn.add(number, [drawing.rounded(x)], [drawing.rounded(y)])
+    points = ((number, score[pair[0]], score[pair[1]]) for number, score in context.scores.items())
+    stars = drawing.markers("Pareto front", WINNER, 12)
+    layers = drawing.scatter(context, (p for p in points if math.isfinite(p[1])), drawn, stars)
     x_axis, y_axis = (axes[index].layout() for index in pair)
-    panel = drawing.figure([*marks.values(), stars, undrawn], xaxis=x_axis, yaxis=y_axis)
+    panel = drawing.figure(layers, xaxis=x_axis, yaxis=y_axis)
     if len(axes) == 2:
         panel["data"].insert(0, _frontier(context))
     return panel

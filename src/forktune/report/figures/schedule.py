@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from forktune.core import results
+from forktune.core import lookup
 from forktune.core.errors import NoResultError
 from forktune.core.records import TrialView
 from forktune.report import drawing
 from forktune.report.axes import ParamAxis
 from forktune.report.context import ReportContext
 from forktune.report.drawing import WINNER, Chart, Json, Style
-from forktune.ui.text import short
 
 _MOST_TRIALS = 300
 _POPULATION = Style("#8b95a5", "line-ew", "―")
@@ -42,22 +41,24 @@ def _panel(context: ReportContext, axis: ParamAxis, drawn: set[int]) -> Json:
             continue
         xs, ys = _stair(context, axis, trial, context.reached(trial))
         if trial.number in drawn:
-            hover = _hover(trial, axis.name)
+            hover = _hover(context, trial, axis.name)
             population.add(trial.number, xs, ys, hover)
             hover_targets.along(trial.number, xs[0], xs[-1], ys[-1], hover)
         else:
             undrawn.add(trial.number, xs, [drawing.rounded(y) for y in ys])
     for leader in (line[-1] for line in context.lineages):
-        line = results.training_line(context.view, leader)
+        line = lookup.training_line(context.view, leader)
         ends = [*(child.start_step for child in line[1:]), context.reached(leader)]
         for trial, end in zip(line, ends, strict=True):
             if axis.name in trial.params:
                 lineage.add(
-                    trial.number, *_stair(context, axis, trial, end), _hover(trial, axis.name)
+                    trial.number,
+                    *_stair(context, axis, trial, end),
+                    _hover(context, trial, axis.name),
                 )
     x_axis = drawing.axis_layout(context.view.unit, showgrid=False)
     layers = [hover_targets, population, _unforked(context, axis), lineage, undrawn]
-    return drawing.figure(layers, xaxis=x_axis, yaxis=axis.layout(), height=250)
+    return drawing.figure(layers, xaxis=x_axis, yaxis=axis.layout() | {"tickangle": 0}, height=250)
 
 
 def _unforked(context: ReportContext, axis: ParamAxis) -> drawing.Layer:
@@ -65,7 +66,7 @@ def _unforked(context: ReportContext, axis: ParamAxis) -> drawing.Layer:
     key = drawing.legend_entry("with no fork", WINNER._replace(glyph="┅"))
     layer = drawing.lines("unforked", WINNER.colour, 1.5, "dash", hoverinfo="skip", **key)
     for leader in context.leaders[: len(context.leaders) == 1]:
-        root, *heirs = results.training_line(context.view, leader)
+        root, *heirs = lookup.training_line(context.view, leader)
         if heirs and axis.name in root.params:
             level = [axis.place(root.params[axis.name])] * 2
             layer.add(None, [heirs[0].start_step, context.reached(leader)], level)
@@ -83,6 +84,6 @@ def _stair(
     return xs, ys
 
 
-def _hover(trial: TrialView, name: str) -> str:
-    setting = drawing.escaped(f"{name} = {short(trial.params[name])}")
+def _hover(context: ReportContext, trial: TrialView, name: str) -> str:
+    setting = drawing.setting_text(context, name, trial.params[name])
     return f"<b>Trial {trial.number}</b><br>{setting}"

@@ -8,7 +8,7 @@ from forktune.core.states import TrialState
 from forktune.report import drawing
 from forktune.report.axes import ParamAxis, score_axis
 from forktune.report.context import ReportContext
-from forktune.report.drawing import WINNER, Chart, Layer
+from forktune.report.drawing import WINNER, Chart
 
 _MOST_MARKERS = 500
 
@@ -21,35 +21,21 @@ def slices(context: ReportContext, names: Sequence[str], objective_index: int) -
     values |= dict.fromkeys(failed, axis.worst)
     trials = [context.view.trials[number] for number in values]
     drawn = context.sample(trials, _MOST_MARKERS)
-    hovers = {number: drawing.trial_hover(context, context.view.trials[number]) for number in drawn}
     panels = []
     for name in names:
         param = ParamAxis.of(context, name)
-        layers = _layers(context, param, values, hovers)
+        points = (
+            (t.number, _place(param, t), values[t.number]) for t in trials if name in t.params
+        )
+        stars = drawing.markers(
+            context.leaders_name, WINNER, 14 if len(context.leaders) < 4 else 10
+        )
+        layers = drawing.scatter(context, points, drawn, stars)
         y_axis = axis.layout() | drawing.axis_layout(axis.title.partition(" (")[0])
         panels.append(drawing.figure(layers, xaxis=param.layout(), yaxis=y_axis, height=250))
     notes = drawing.thinning_note(context, len(drawn), len(trials)) + axis.notes()
     at_the_edge = "Failed trials have no value, and are drawn level with the worst."
     return Chart(panels, notes + [at_the_edge] * bool(failed))
-
-
-def _layers(
-    context: ReportContext, param: ParamAxis, values: dict[int, float], hovers: dict[int, str]
-) -> list[Layer]:
-    marks, undrawn = drawing.state_markers(), drawing.undrawn("markers")
-    stars = drawing.markers(context.leaders_name, WINNER, 14 if len(context.leaders) < 4 else 10)
-    leaders = {trial.number for trial in context.leaders}
-    for number, y in values.items():
-        if param.name not in (trial := context.view.trials[number]).params:
-            continue
-        x = _place(param, trial)
-        if number in hovers:
-            (stars if number in leaders else marks[drawing.mark_of(trial)]).add(
-                number, [x], [y], hovers[number]
-            )
-        else:
-            undrawn.add(number, [drawing.rounded(x)], [drawing.rounded(y)])
-    return [*marks.values(), stars, undrawn]
 
 
 def _place(param: ParamAxis, trial: TrialView) -> float:

@@ -15,7 +15,7 @@ from forktune.report.drawing import STATE_STYLES, WINNER, Chart, Json, Style
 _MOST_BARS = 1_000
 _MOST_LABELLED_BARS = 150
 _UNITS = (("days", 86_400), ("hours", 3_600), ("minutes", 60), ("seconds", 1))
-_HATCHES = {"": "■", "/": "▨", ".": "▣", "-": "▤", "x": "▩", "|": "▥"}
+_HATCHES = {"": "■", "/": "▨", ".": "▣", "-": "▤", "x": "▩", "|": "▥", "+": "▦"}
 
 
 class _Span(NamedTuple):
@@ -39,11 +39,11 @@ def timeline(context: ReportContext) -> Chart:
         if span.attempt.start_step < context.leading.get(span.trial.number, -1):
             groups.setdefault(context.lineages_name, []).append((span, rows[lane]))
         elif place >= first_drawn:
-            groups.setdefault(span.trial.state.value, []).append((span, rows[lane]))
+            groups.setdefault(context.state_of(span.trial), []).append((span, rows[lane]))
         else:
             xs = [drawing.rounded(moment / seconds) for moment in (span.start, span.end)]
             undrawn.add(span.trial.number, xs, [rows[lane]] * 2)
-    ticks = {"tickvals": list(rows.values()), "ticktext": [drawing.escaped(n, 24) for n in names]}
+    ticks = {"tickvals": list(rows.values()), "ticktext": drawing.tick_labels(names, 24)}
     panel = drawing.figure(
         [undrawn],
         xaxis=drawing.axis_layout(f"{unit} since the first trial started"),
@@ -53,7 +53,7 @@ def timeline(context: ReportContext) -> Chart:
         uniformtext={"mode": "hide", "minsize": 10},
         height=min(max(90 + 34 * len(names), 170), 640),
     )
-    looks = {state.value: look for state, look in STATE_STYLES.items()} | {
+    looks = {str(state): look for state, look in STATE_STYLES.items()} | {
         context.lineages_name: WINNER
     }
     labelled = len(spans) <= _MOST_LABELLED_BARS
@@ -70,7 +70,7 @@ def _spans(context: ReportContext) -> list[_Span]:
     """Return the attempts in order of starting, timed in seconds since the first."""
     now = time.time()
     spans = [
-        _Span(trial, attempt, start, max(start, now if attempt.open else attempt.ended_at or start))
+        _Span(trial, attempt, start, max(start, _end(context, attempt, now) or start))
         for trial in context.view.trials
         for replica in trial.replicas
         for attempt in replica.attempts
@@ -79,6 +79,17 @@ def _spans(context: ReportContext) -> list[_Span]:
     spans.sort(key=lambda span: span.start)
     zero = spans[0].start if spans else 0
     return [_Span(trial, attempt, start - zero, end - zero) for trial, attempt, start, end in spans]
+
+
+def _end(context: ReportContext, attempt: Attempt, now: float) -> float | None:
+    """Return until when it is known to have worked. A death is only noticed later."""
+    view, owner = context.view, attempt.owner
+    if attempt.open:
+        return now if owner is None or owner in context.live else attempt.reported_at
+    # A run that closed gave its attempts back itself. Of asked work and old logs we cannot tell.
+    may_have_died = owner in view.runs or attempt.worker is None or not view.last_run
+    is_dead = attempt.lost and may_have_died and owner not in context.live
+    return attempt.reported_at if is_dead else attempt.ended_at
 
 
 def _time_unit(seconds: float) -> tuple[str, int]:
@@ -141,7 +152,7 @@ def _bars(
 def _hover(context: ReportContext, span: _Span) -> str:
     attempt, trial = span.attempt, span.trial
     replicate = f", replicate {attempt.id.replicate}" if trial.is_fan else ""
-    fate = "lost" if attempt.lost else trial.state
+    fate = "lost" if attempt.lost else context.state_of(trial)
     if context.view.settings.ordered:
         trained = f"{context.view.unit} {attempt.start_step} to {attempt.position}"
     else:

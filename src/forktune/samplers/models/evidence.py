@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from forktune.numerics.arrays import Array, evenly, non_dominated
+from forktune.numerics.arrays import Array, evenly
+from forktune.numerics.pareto import least_crowded_first, non_dominated
 from forktune.samplers.models.encoding import Encoding, Indicators
 
 # How far a trial got, where that is not a step.
@@ -30,6 +31,8 @@ class Evidence:
     pending: Array
     # A column for each constraint, with NaN where a trial did not set it.
     constraints: Array
+    # By how much each breaks them. Infinite for one from before they were measured.
+    violations: Array
 
     def __len__(self) -> int:
         return len(self.trials)
@@ -42,11 +45,8 @@ class Evidence:
             losses=self.losses[indexes],
             reached=self.reached[indexes],
             constraints=self.constraints[indexes],
+            violations=self.violations[indexes],
         )
-
-    @cached_property
-    def violations(self) -> Array:
-        return np.asarray(np.nansum(np.maximum(self.constraints, 0), axis=1))
 
     @cached_property
     def best_first(self) -> Array:
@@ -63,7 +63,7 @@ class Evidence:
         while len(order) and len(placed) < _MOST_SORTED:
             level = order[self.reached[order] == self.reached[order[0]]]
             front = level[non_dominated(self.losses[level])]
-            placed.extend(front[_least_crowded_first(self.losses[front])])
+            placed.extend(front[least_crowded_first(self.losses[front])])
             order = order[~np.isin(order, front)]
         return np.concatenate([np.array(placed, int), order, last])
 
@@ -110,13 +110,3 @@ def _fingerprints(rows: Array) -> list[int]:
 @cache
 def _multipliers(columns: int) -> Array:
     return np.random.default_rng(0).integers(2**62, size=columns)
-
-
-def _least_crowded_first(losses: Array) -> Array:
-    """Order a front by the box that reaches to each point's neighbours, the largest first."""
-    room = np.zeros(len(losses))
-    for column in np.clip(losses, -1e300, 1e300).T:
-        order = np.argsort(column, kind="stable")
-        gaps = np.append(np.diff(column[order]), np.inf)
-        room[order] += np.log(np.maximum(gaps, 1e-300))
-    return np.argsort(-room, kind="stable")

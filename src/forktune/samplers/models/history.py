@@ -79,6 +79,7 @@ class History:
         self._roles: Array = np.zeros(0, int)
         self._reached: Array = np.zeros(0)
         self._losses: Array = np.zeros((0, objectives))
+        self._violations: Array = np.zeros(0)
         self._constraints: dict[str, Array] = {}
 
     @staticmethod
@@ -90,9 +91,11 @@ class History:
         self._roles = grown(self._roles, number + 1, _Role.IGNORED)
         self._reached = grown(self._reached, number + 1, FAILED)
         self._losses = grown(self._losses, number + 1, np.inf)
+        self._violations = grown(self._violations, number + 1, 0)
         self._roles[number] = role = _role(trial)
         if role is _Role.OBSERVED:
             self._reached[number], self._losses[number] = _outcome(study, trial)
+            self._violations[number] = study.violation(trial)
         for name, value in trial.constraints.items():
             values = grown(self._constraints.get(name, np.zeros(0)), number + 1, np.nan)
             values[number], self._constraints[name] = value, values
@@ -111,25 +114,26 @@ class History:
         discrete = np.array([not isinstance(s, Numeric) or bool(s.step) for s in known.values()])
         encoding = Encoding(known, find_conditions(rows[whole], discrete))
         losses, constraints = self._losses[observed], self._constraints_of(observed)
-        return Evidence(encoding, observed, rows, losses, reached, waiting, constraints)
+        return Evidence(encoding, observed, rows, losses, reached, waiting, *constraints)
 
     def standings(self) -> dict[int, float]:
         """Return, for each trial that has stopped, the share of them that did better."""
         trials = np.flatnonzero(self._roles == _Role.OBSERVED)
-        nothing, outcomes = (
-            np.zeros((len(trials), 0)),
-            (self._losses[trials], self._reached[trials]),
-        )
-        evidence = Evidence(
-            Encoding({}), trials, nothing, *outcomes, nothing, self._constraints_of(trials)
-        )
+        nothing = np.zeros((len(trials), 0))
+        outcomes = (self._losses[trials], self._reached[trials], nothing)
+        evidence = Evidence(Encoding({}), trials, nothing, *outcomes, *self._constraints_of(trials))
         order = trials[evidence.best_first].tolist()
         return {number: (place + 0.5) / len(order) for place, number in enumerate(order)}
 
-    def _constraints_of(self, trials: Array) -> Array:
-        size = len(self._roles)
+    def _constraints_of(self, trials: Array) -> tuple[Array, Array]:
+        """Return each constraint's values, and the violations."""
+        size, violations = len(self._roles), self._violations[trials]
+        unknown = np.isinf(violations)
+        # After the last that ended without them, a trial lacks them only as it was stopped early.
+        last = trials[unknown & (self._reached[trials] == COMPLETE)].max(initial=-1)
+        violations = np.where(unknown & (trials > last), 0, violations)
         columns = [grown(v, size, np.nan)[trials] for _, v in sorted(self._constraints.items())]
-        return np.array(columns).reshape(len(columns), len(trials)).T
+        return np.array(columns).reshape(len(columns), len(trials)).T, violations
 
     def _matrices(
         self, observed: Array, pending: Array, spaces: Mapping[str, Space]

@@ -6,9 +6,10 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from forktune.numerics.arrays import Array, evenly, mid_ranks, non_dominated, standardised
+from forktune.numerics.arrays import Array, evenly, mid_ranks, standardised
 from forktune.numerics.gp import GaussianProcess, Kernel, Prior, matern_five_halves
 from forktune.numerics.improvement import expected_improvement, open_boxes
+from forktune.numerics.pareto import non_dominated
 from forktune.samplers.models.encoding import Encoding
 from forktune.samplers.models.evidence import FAILED, Evidence
 

@@ -1,1 +1,0 @@
-"""Questions about a stored study, answered from its log alone."""

@@ -1,0 +1,1 @@
+"""Checkpoint folders: writing, checking, moving and deleting what trials save."""

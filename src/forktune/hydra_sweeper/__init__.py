@@ -1,0 +1,1 @@
+"""The Hydra sweeper, which `hydra_plugins.forktune_sweeper` registers."""

@@ -1,1 +1,0 @@
-"""The work behind `Study`'s methods, one operation a file."""

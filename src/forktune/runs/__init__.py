@@ -1,1 +1,0 @@
-"""One call of `Study.run`, as its driver sees it: options, limits, listeners and the summary."""

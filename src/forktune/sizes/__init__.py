@@ -1,0 +1,1 @@
+"""Tuning at small sizes, to forecast the best values at a large one."""

@@ -1,1 +1,0 @@
-"""Output for terminals and other programs: progress, tables, exports and data frames."""

@@ -1,1 +1,0 @@
-"""Running an objective, in the caller's process or in a worker process."""

@@ -1,0 +1,63 @@
+"""Whatever a study says of a trial is true of the model that it hands back.
+
+FORKTUNE_TEST_STUDIES=5000 runs that many seeded studies. Each rule that is broken is shown with the
+simplest scenario that breaks it, which `act_out` takes as it is printed.
+"""
+
+import os
+import traceback
+from collections import defaultdict
+
+from toy_claims import Untrue
+from toy_model import Habits
+from toy_scenarios import Scenario, draw, smallest
+from toy_user import act_out
+
+STUDIES = int(os.environ.get("FORKTUNE_TEST_STUDIES", "25"))
+STUDIES_PER_PAGE = 20
+
+
+def test_all_that_a_study_says_is_true_of_its_models():
+    broken, weights = defaultdict(list), 0
+    for seed in range(STUDIES):
+        try:
+            weights += act_out(draw(seed), with_page=seed % STUDIES_PER_PAGE == 0)
+        except Exception as error:
+            broken[rule_of(error)].append(seed)
+    assert not broken, "\n\n".join(described(*each) for each in broken.items())
+    assert weights > STUDIES
+
+
+def test_a_paused_trial_keeps_its_weights_while_better_trials_have_none():
+    habits, actions = Habits(curve="overfits", save_every=2), (("run", 14), ("run", 0))
+    assert act_out(Scenario(habits, "auto", horizon=8, seed=473, trials=4, actions=actions))
+
+
+def test_a_replay_gives_its_last_weights_though_a_lower_horizon_scored_better():
+    actions = (("run", 0), ("raise horizon", 2), ("run", 20))
+    directions = ("minimize", "minimize")
+    assert act_out(
+        Scenario(Habits(), "auto forks", directions, horizon=9, trials=1, actions=actions)
+    )
+
+
+def rule_of(error):
+    if isinstance(error, Untrue):
+        return error.args[0]
+    return f"{type(error).__name__} in {traceback.extract_tb(error.__traceback__)[-1].name}"
+
+
+def described(rule, seeds):
+    errors = []
+
+    def breaks_it(scenario):
+        try:
+            act_out(scenario, with_page=seeds[0] % STUDIES_PER_PAGE == 0)
+        except Exception as error:
+            errors.extend([error] * (rule_of(error) == rule))
+            return rule_of(error) == rule
+        return False
+
+    breaks_it(scenario := draw(seeds[0]))
+    scenario = smallest(scenario, breaks_it)
+    return f"{rule}, in {len(seeds)} studies, as with seed {seeds[0]}:\n{scenario}\n{errors[-1:]}"

@@ -1,0 +1,110 @@
+"""A model that was saved is never lost to another save."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import forktune as ft
+
+from support import climb, random_study, run, snapshot
+
+
+def tuned(storage="forktune.db", trials=2):
+    study = random_study(storage=storage, horizon=2, direction="maximize", keep_best=2)
+    run(study, climb, trials=trials)
+    return study
+
+
+def refuses(match, study, *arguments):
+    before = snapshot("winner")
+    with pytest.raises(ft.ForktuneError, match=match):
+        study.save("winner", *arguments)
+    assert snapshot("winner") == before
+
+
+def saved_trial():
+    return json.loads(Path("winner/score.json").read_text())["trial"]
+
+
+@pytest.mark.parametrize("without_uid", [False, True])
+def test_a_study_of_the_same_name_and_seed_is_another_study(without_uid):
+    cats, dogs = tuned("cats.db"), tuned("dogs.db")
+    file = cats.save("winner", 0) / "score.json"
+    if without_uid:
+        score = json.loads(file.read_text())
+        file.write_text(json.dumps({k: v for k, v in score.items() if k not in ("uid", "files")}))
+    refuses("not from a save of this study", dogs)
+    cats.save("winner", 1)
+    assert saved_trial() == 1
+
+
+def test_a_renamed_study_is_the_same_study():
+    tuned().save("winner", 0)
+    ft.rename("s", "t")
+    ft.load("t").save("winner", 1)
+    assert saved_trial() == 1
+
+
+def test_a_result_with_no_weights_replaces_no_model():
+    study = tuned()
+    study.save("winner")
+    study.add_trial({"lr": 0.5}, 99.0)
+    refuses("holds a model", study)
+
+
+@pytest.mark.filterwarnings("ignore::forktune.ForktuneWarning")
+def test_saving_again_after_the_original_was_tidied_away_keeps_the_copy():
+    def objective(trial):
+        Path("runs").mkdir()
+        Path("runs/weights").write_text("weights")
+        trial.record_checkpoint("runs")
+        trial.report(1, 1)
+
+    study = random_study(horizon=1)
+    run(study, objective, trials=1)
+    study.save("winner")
+    Path("runs/weights").unlink()
+    refuses("holds a model", study)
+    shutil.rmtree("runs")
+    refuses("holds a model", study)
+
+
+def test_a_file_that_the_user_put_beside_the_weights_is_not_deleted():
+    study = tuned()
+    study.save("winner", 0)
+    Path("winner/checkpoint/model.onnx").write_text("exported")
+    before = snapshot("winner")
+    study.save("winner", 0)
+    assert snapshot("winner") == before
+    refuses(r"model\.onnx was added", study, 1)
+
+
+@pytest.mark.parametrize("moves", [0, 1, 4, 7])
+def test_an_interrupted_save_leaves_the_earlier_one_whole(monkeypatch, moves):
+    study = tuned(":memory:")
+    study.save("winner", 0)
+    before, rename, counter = snapshot("winner"), Path.rename, iter(range(99))
+
+    def interrupted(source, target):
+        if next(counter) == moves:
+            raise KeyboardInterrupt
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        study.save("winner", 1)
+    assert snapshot("winner") == before
+
+
+def test_the_files_that_describe_a_model_hold_no_secret():
+    def objective(trial):
+        trial.suggest_categorical("data", ["postgresql://me:madeUpPassword@db/rows"])
+        trial.set_attr("api_key", "madeUpKey123")
+        return trial.suggest_int("max_tokens", 512, 512)
+
+    study = random_study()
+    run(study, objective, trials=1)
+    assert not any("madeUp" in file.read_text() for file in study.save("winner").iterdir())
+    assert json.loads(Path("winner/params.json").read_text())["max_tokens"] == 512
