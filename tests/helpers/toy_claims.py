@@ -236,8 +236,6 @@ class Claims:
             # One that is set after each report stays in force where the trial was stopped first.
             is_true = not trial.constraints or trial.constraints["size"] in sizes
             is_true |= self.habits.constrains_after_reporting
-            # One that a trial began to set midway looks like one that is measured at the end.
-            is_true |= self.user.scenario.constrains_later and trial.state == "complete"
         expect(is_true, "the constraints are another step's", trial, trial.constraints, sizes)
         is_broken = trial.constraints.get("size", 0) > 0
         expect(not (is_broken and trial.feasible), "a trial that breaks its limit is feasible")
@@ -257,7 +255,9 @@ class Claims:
         known = [trial for trial in eligible if trial.constraints]
         by_best = self.user.score == "best"
         # No order is promised among trials whose constraint is unknown.
-        is_constrained = any(trial.constraints for trial in self.trials)
+        is_constrained = any(
+            trial.constraints or trial.unknown_constraints for trial in self.trials
+        )
         ranked = known if is_constrained else eligible
         rivals = [trial for trial in ranked if by_best or trial.state == "complete"]
         if known or self.habits.constraint is None:

@@ -41,6 +41,34 @@ def test_a_replay_gives_its_last_weights_though_a_lower_horizon_scored_better():
     )
 
 
+def test_a_schedule_keeps_the_past_of_a_donor_that_began_again():
+    actions = (("run", 11), ("run", 19), ("resume", 72), ("run", 15))
+    habits, directions = Habits(curve="overfits"), ("minimize", "minimize")
+    assert act_out(
+        Scenario(habits, "auto forks", directions, horizon=9, seed=596, trials=4, actions=actions)
+    )
+
+
+def test_a_fan_that_met_at_different_steps_takes_in_a_step_that_is_trained_again():
+    habits, actions = (
+        Habits(save_every=2, fates=("break unreported",), jitters=True),
+        (("run", 11),),
+    )
+    act_out(Scenario(habits, "auto", replicates=2, seed=814, trials=2, actions=actions))
+
+
+def test_a_raised_horizon_reopens_a_replicate_that_made_no_report_at_the_old_one():
+    habits = Habits(report_every=3, reports_at_horizon=False, defaults=True)
+    actions = (("enqueue", 47), ("run", 7), ("run", 5), ("raise horizon", 79), ("run", 11))
+    assert act_out(Scenario(habits, "pb2", horizon=8, replicates=2, trials=2, actions=actions))
+
+
+def test_a_returned_best_does_not_borrow_the_constraint_of_a_later_report():
+    habits = Habits(returns="best", constraint="shrinks")
+    actions = (("ask", 0), ("run", 0), ("raise horizon", 96), ("ask", 0))
+    assert act_out(Scenario(habits, trials=6, constrains_later=True, actions=actions))
+
+
 def rule_of(error):
     if isinstance(error, Untrue):
         return error.args[0]

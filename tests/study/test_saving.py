@@ -8,7 +8,7 @@ import pytest
 
 import forktune as ft
 
-from support import climb, random_study, run, snapshot
+from support import climb, command, random_study, run, snapshot
 
 
 def tuned(storage="forktune.db", trials=2):
@@ -108,3 +108,23 @@ def test_the_files_that_describe_a_model_hold_no_secret():
     run(study, objective, trials=1)
     assert not any("madeUp" in file.read_text() for file in study.save("winner").iterdir())
     assert json.loads(Path("winner/params.json").read_text())["max_tokens"] == 512
+
+
+def test_a_child_that_returns_its_donors_score_gives_the_values_that_scored():
+    def train(trial):
+        lr = trial.suggest_float("lr", 0.1, 1.0)
+        best = trial.load_state(init=lambda: None)
+        if best is None:
+            trial.report(best := lr, 1, state=best)
+        return best
+
+    study = random_study(horizon=3)
+    study.enqueue({"lr": 0.25})
+    run(study, train, trials=1)
+    child = study.fork(0, {"lr": 0.5})
+    run(study, train, trials=1)
+    assert (study.trials[child].value, study.trials[child].params) == (0.25, {"lr": 0.5})
+    study.save("winner", child)
+    assert json.loads(Path("winner/params.json").read_text()) == {"lr": 0.25}
+    printed = command("best", "forktune.db", "--trial", child, "--format", "json").output
+    assert json.loads(printed) == {"lr": 0.25}

@@ -108,8 +108,9 @@ def best(
             folder = study.save(out, trials[0].number)
             click.echo(printable(f"Saved trial {trials[0].number} in {folder}."), err=True)
         if form:
-            click.echo(FORMATS[form](trials[0].params))
-            if len(study.schedule(trials[0].number)) > 1:
+            *earlier, (_, scored_with) = study.schedule(trials[0].number)
+            click.echo(FORMATS[form](trials[0].params | scored_with))
+            if earlier:
                 click.echo(_LAST_OF_A_SCHEDULE, err=True)
         elif as_json:
             print_json(trials if several else trials[0])

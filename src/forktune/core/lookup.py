@@ -1,6 +1,7 @@
 """Finding a trial by its number or as the best, and where it came from."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from forktune.core import checks, standings
@@ -20,9 +21,22 @@ def lineage(view: StudyView, trial: TrialView) -> list[TrialView]:
 
 
 def training_line(view: StudyView, trial: TrialView) -> list[TrialView]:
-    """The part of the lineage that trained this trial's weights. A start at 0 begins it anew."""
-    line = lineage(view, trial)
-    return line[max(index for index, ancestor in enumerate(line) if ancestor.start_step == 0) :]
+    """The part of the lineage that trained this trial's weights. A start at 0 begins it anew.
+
+    Each donor is given with the start that it had when it was forked.
+    """
+    line = [trial]
+    while (heir := line[-1]).start_step and heir.parent is not None:
+        line.append(_as_begun(view.trials[heir.parent], heir.donor_starts))
+    return line[::-1]
+
+
+def _as_begun(donor: TrialView, starts: tuple[int, ...]) -> TrialView:
+    if donor.start_step or not (donor.origin and any(starts)):
+        return donor
+    own = zip(donor.replicas, starts, strict=True)
+    replicas = [replace(replica, start_step=start) for replica, start in own]
+    return replace(donor, start_step=donor.origin.parent_step, replicas=replicas)
 
 
 def schedule(view: StudyView, trial: TrialView) -> list[tuple[int, dict[str, Any]]]:

@@ -129,6 +129,13 @@ class Replica:
         return self.constraints_by_step.get(step, {})
 
     @property
+    def constraints_of_its_end(self) -> dict[str, float]:
+        """The latest of each, but for those that were measured for a report, before it."""
+        by_report = (self.constraints_by_step or {}).get(self.last_step or 0, {})
+        of_reports = by_report.keys() - self.trailing.keys()
+        return {name: value for name, value in self.constraints.items() if name not in of_reports}
+
+    @property
     def running(self) -> bool:
         return bool(self.attempts) and self.attempts[-1].open
 
@@ -165,6 +172,8 @@ class TrialView:
     origin: Forked | None = None
     children: list[int] = field(default_factory=list)
     start_step: int = 0
+    # Where each of its donor's replicates had begun when it was forked. A donor may begin again.
+    donor_starts: tuple[int, ...] = ()
     last_step: int | None = None
     # Its horizon when it last started.
     horizon: int | None = None

@@ -258,7 +258,7 @@ def result_constraints(view: StudyView, trial: TrialView) -> dict[str, float]:
     for index, step in enumerate(view.scored(trial).own_steps):
         own = trial.replicas[index]
         reporter = reporter_of(view, trial, index, step) if own.curve or is_complete else trial
-        at_its_end = own.constraints if is_complete else {}
+        at_its_end = own.constraints_of_its_end if is_complete else {}
         found.append(at_its_end | reporter.replicas[index].constraints_at(step))
     return worst_of(found)
 

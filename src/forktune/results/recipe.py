@@ -43,6 +43,7 @@ def _reports(view: StudyView, trial: TrialView) -> dict[int, TrialView]:
         for each, own_end in zip(line, ends, strict=True)
         for step in each.curve.steps
         if end is None or step <= min(end, own_end or end)
+        if step > each.start_step or not each.start_step
     }
 
 

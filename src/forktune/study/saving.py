@@ -57,7 +57,7 @@ def save(driver: Driver, folder: str | os.PathLike[str], number: int | None) -> 
         checkpoints = _checkpoints(view, trial)
         steps = lookup.schedule(view, trial)
         documents: dict[str, Any] = {
-            "params.json": all_as_given(trial.params),
+            "params.json": all_as_given(trial.params) | steps[-1][1],
             "schedule.json": [{"from_step": step, "params": params} for step, params in steps],
             _SCORE_FILE: _score(view, trial, checkpoints),
         }

@@ -9,7 +9,7 @@ from forktune.core.engine.turn import Turn
 from forktune.core.errors import InvalidArgumentError, SchedulerError
 from forktune.core.events import Ended, Resumed, StopRequested, TrialDiscarded, TrialRestored
 from forktune.core.lookup import numbered
-from forktune.core.records import TrialView
+from forktune.core.records import Replica, TrialView
 from forktune.core.requests import Discard, Restore, ResumeTrial, StopRuns, StopTrial
 from forktune.core.sizes import HORIZON
 from forktune.core.states import TrialState
@@ -102,13 +102,19 @@ def reopen_after_raising(turn: Turn, old_horizon: int) -> None:
 
 
 def _done_too_soon(view: StudyView, trial: TrialView) -> tuple[int, ...]:
-    """Return the replicates that ended at a lower horizon than the others will train to."""
+    """Return the replicates that ended at a lower horizon than the others will train to.
+
+    One has reached it if, at the pace of its reports, the next would have been past it.
+    """
     if trial.state is TrialState.COMPLETE or not (trial.horizon and view.settings.ordered):
         return ()
-    ends = {n: each.last_step or 0 for n, each in enumerate(trial.replicas) if each.result}
-    return tuple(
-        n for n, end in ends.items() if trial.horizon <= end < (view.horizon_of(trial) or 0)
-    )
+    old, new = trial.horizon, view.horizon_of(trial) or 0
+
+    def is_short(replica: Replica) -> bool:
+        *_, before, end = (0, replica.start_step, *replica.curve.steps[-2:])
+        return old < new and end < new and (old <= end or old < 2 * end - before)
+
+    return tuple(n for n, each in enumerate(trial.replicas) if each.result and is_short(each))
 
 
 def short_of_the_horizon(view: StudyView) -> list[TrialView]:

@@ -1,6 +1,7 @@
 """Folding reports, and what they cost."""
 
 from forktune.core import events
+from forktune.core.aggregate import combine
 from forktune.core.decisions import CONTINUE
 from forktune.core.fold.checkpoints import forget, keep
 from forktune.core.fold.moves import settle
@@ -20,7 +21,7 @@ def reported(view: StudyView, event: events.Reported) -> None:
     _charge_report(view, trial, attempt, event)
     if attempt.instances is not None:
         attempt.instances.add(step)
-    if replica.curve.at(step) not in (None, event.values):
+    if replaces := replica.curve.at(step) not in (None, event.values):
         _replace_report(trial, event.replicate, step)
     replica.curve.put(step, event.values)
     if event.metrics:
@@ -35,6 +36,18 @@ def reported(view: StudyView, event: events.Reported) -> None:
             replica.digests[step] = event.digest or f"files {sum(crc for *_, crc in files)}"
     if not trial.is_fan:
         curve_moved(view, trial, step)
+    elif replaces:
+        _combine_again(view, trial, event.replicate, step)
+
+
+def _combine_again(view: StudyView, trial: TrialView, replicate: int, step: int) -> None:
+    """Where the fan met at different steps, no later meeting takes the new report in."""
+    for met_at, steps in trial.uneven_steps.items():
+        if steps[replicate] == step:
+            rows = [*filter(None, trial.scored_at(met_at).own_values)]
+            trial.curve.put(met_at, combine(rows, view.settings.aggregate, view.directions))
+            curve_moved(view, trial, met_at)
+            trial.last_step = trial.curve.steps[-1]
 
 
 def _replace_report(trial: TrialView, replicate: int, step: int) -> None:
@@ -80,13 +93,13 @@ def spent(view: StudyView, event: events.Spent) -> None:
 
 def aggregated(view: StudyView, event: events.Aggregated) -> None:
     trial, step = view.trials[event.trial], event.step
+    if event.steps and set(event.steps) != {step}:
+        trial.uneven_steps[step] = event.steps
     trial.curve.put(step, event.values)
     curve_moved(view, trial, step)
     if view.settings.ordered:
         trial.last_step = trial.curve.steps[-1]
     if event.steps:
-        if set(event.steps) != {step}:
-            trial.uneven_steps[step] = event.steps
         trial.synced_through, trial.held_for = max(event.steps), None
         for replica, own_step in zip(trial.replicas, event.steps, strict=True):
             replica.held, replica.meetings[own_step] = False, step

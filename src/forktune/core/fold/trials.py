@@ -87,6 +87,7 @@ def forked(view: StudyView, event: events.Forked) -> None:
     if event.checkpoints:
         steps = parent.steps_at(event.parent_step)
         child.start_step, child.synced_through = event.parent_step, max(steps)
+        child.donor_starts = tuple(each.start_step for each in parent.replicas)
         for replica, checkpoint, step in zip(child.replicas, event.checkpoints, steps, strict=True):
             replica.inherited, replica.start_step = checkpoint, step
     view.forks += 1
