@@ -177,7 +177,7 @@ class Claims:
         if not trial.start_step:
             return own
         inherited = self._reports_up_to(self.trials[trial.parent], replicate)
-        until = own[0].model.step - 1 if own else math.inf
+        until = own[0].model.step - 1 if own else trial.start_step
         return [each for each in inherited if each.model.step <= until] + own
 
     def _check_it_is_the_right_report(self, trial, report, known, calls):

@@ -69,6 +69,12 @@ def test_a_returned_best_does_not_borrow_the_constraint_of_a_later_report():
     assert act_out(Scenario(habits, trials=6, constrains_later=True, actions=actions))
 
 
+def test_a_model_saved_after_unreported_steps_does_not_replace_that_of_a_kept_result():
+    habits = Habits(report_every=2, reports_at_horizon=False, saves="at the end", returns="current")
+    actions = (("run", 0), ("raise horizon", 0), ("run", 0))
+    assert act_out(Scenario(habits, trials=1, actions=actions))
+
+
 def rule_of(error):
     if isinstance(error, Untrue):
         return error.args[0]

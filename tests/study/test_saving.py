@@ -128,3 +128,22 @@ def test_a_child_that_returns_its_donors_score_gives_the_values_that_scored():
     assert json.loads(Path("winner/params.json").read_text()) == {"lr": 0.25}
     printed = command("best", "forktune.db", "--trial", child, "--format", "json").output
     assert json.loads(printed) == {"lr": 0.25}
+
+
+def test_a_file_that_a_later_model_was_saved_over_is_not_handed_out():
+    def train(trial):
+        file = Path("model.txt").resolve()
+        for step in trial.steps():
+            if step < trial.horizon:
+                file.write_text(str(step))
+                trial.record_checkpoint(str(file))
+                trial.report(1 / step, step)
+        file.write_text(str(step))
+        trial.record_checkpoint(str(file))
+
+    study = random_study(horizon=3)
+    run(study, train, trials=1)
+    assert study.best.step == 2
+    with pytest.raises(ft.NoResultError, match="step 2"):
+        study.fetch_checkpoint()
+    assert "saved a later model over" in command("explain", "forktune.db", 0).stdout

@@ -453,7 +453,7 @@ class Frozen(_Event, frozen=True, tag="Frozen"):
 
 
 class Overwritten(_Event, frozen=True, tag="Overwritten"):
-    """Another has recorded one of this replica's own paths, so none of those is used any more."""
+    """Another model was saved to one of this replica's own paths, so none is used any more."""
 
     trial: int
     replicate: int

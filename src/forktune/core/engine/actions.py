@@ -142,7 +142,7 @@ def _with_fallback(turn: Turn, trial: TrialView, event: Ended) -> Ended:
         return event
     if not (trial.keeps_earlier_result or has_failed):
         return event
-    cause = event.reason or "The objective returned without training further."
+    cause = event.reason or "The objective returned with no later report."
     peak = trial.peak if view.scores_by_peak else None
     step, values = peak or (earlier.step, earlier.scored.values)
     reason = f"It keeps its result at {view.unit} {step}. {cause}"

@@ -13,6 +13,7 @@ from forktune.core.events import (
     ConstraintSet,
     Ended,
     Failure,
+    Overwritten,
     Refunded,
     ReleaseCause,
     Released,
@@ -50,12 +51,10 @@ def finish(turn: Turn, request: Finish) -> RunFailedError | None:
             raise _already_ended(trial, replicate)
         return None
     _note_time(turn, attempt, request.seconds)
-    # A checkpoint from after further training is the model of a value from then, and no other.
     is_later = bool(usable and returns.report_behind(turn.view, trial, replicate, usable) is None)
     refusal = shared_paths.refusal(turn, attempt, request.checkpoint)
-    if request.checkpoint and not refusal and (is_later or not request.trained_on):
-        turn.emit(Saved(number, request.checkpoint, replicate))
-    trained_on = is_later and request.trained_on and not request.checkpoint
+    is_saved = not refusal and _save_final(turn, attempt, request, is_later=is_later)
+    trained_on = is_later and not is_saved and bool(request.trained_on or request.checkpoint)
     if values is None:
         reason = "It has no result: the objective must return a value or call trial.report."
         _end_in_failure(turn, attempt, reason)
@@ -66,6 +65,26 @@ def finish(turn: Turn, request: Finish) -> RunFailedError | None:
     else:
         actions.end(turn, Ended(number, TrialState.COMPLETE, usable, trained_on=trained_on))
     return refusal
+
+
+def _save_final(turn: Turn, attempt: Attempt, request: Finish, *, is_later: bool) -> bool:
+    """Keep a checkpoint made after the last report, if it is of the model that will be scored.
+
+    After further training it is the model of a value from then. Such a value is not scored if the
+    trial keeps its result from a lower horizon.
+    """
+    if (checkpoint := request.checkpoint) is None:
+        return False
+    number, replicate, _ = attempt.id
+    trial = turn.view.trials[number]
+    is_unscored = trial.earlier_covering(attempt.position) if is_later else request.trained_on
+    if not is_unscored:
+        turn.emit(Saved(number, checkpoint, replicate))
+        return True
+    if not checkpoint.managed and checkpoint in trial.replicas[replicate].checkpoints.values():
+        reason = f"It saved a later model over its checkpoint {checkpoint.ref!r}."
+        turn.emit(Overwritten(number, replicate, reason))
+    return False
 
 
 def _attach_constraints(turn: Turn, attempt: Attempt) -> None:
