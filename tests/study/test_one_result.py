@@ -8,6 +8,7 @@ import os
 import traceback
 from collections import defaultdict
 
+import pytest
 from toy_claims import Untrue
 from toy_model import Habits
 from toy_scenarios import Scenario, draw, smallest
@@ -73,6 +74,37 @@ def test_a_model_saved_after_unreported_steps_does_not_replace_that_of_a_kept_re
     habits = Habits(report_every=2, reports_at_horizon=False, saves="at the end", returns="current")
     actions = (("run", 0), ("raise horizon", 0), ("run", 0))
     assert act_out(Scenario(habits, trials=1, actions=actions))
+
+
+def test_an_unfinished_fan_does_not_give_a_replicates_later_model_for_its_report():
+    habits = Habits(
+        saves="at the end", returns="current", fates=("break unreported",), defaults=True
+    )
+    accidents = (("stop run", 5),)
+    act_out(Scenario(habits, replicates=2, seed=622, trials=1, accidents=accidents))
+
+
+def test_a_replicate_that_ends_sooner_the_second_time_is_not_scored_by_its_first():
+    habits = Habits(fates=("break",), constraint="wavers", anneals=True)
+    actions = (("enqueue", 38), ("run", 0), ("raise horizon", 0), ("ask", 0))
+    act_out(Scenario(habits, score="best", replicates=3, trials=2, actions=actions))
+
+
+def test_a_restored_fan_trains_all_replicates_to_a_horizon_that_was_raised_meanwhile():
+    actions = (("ask", 0), ("raise horizon", 3), ("restore", 0), ("run", 15))
+    accidents = (("stop trial", 11), ("discard", 30))
+    act_out(Scenario(Habits(report_every=3), replicates=2, actions=actions, accidents=accidents))
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        {"accidents": (("stop trial", 2),)},
+        {"actions": (("run", 10), ("raise horizon", 38), ("fork", 92), ("ask", 0))},
+    ],
+)
+def test_one_file_that_is_saved_over_for_a_refused_report_is_not_handed_out(story):
+    act_out(Scenario(Habits(saves="one file"), trials=1, **story))
 
 
 def rule_of(error):

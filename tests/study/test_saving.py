@@ -146,4 +146,4 @@ def test_a_file_that_a_later_model_was_saved_over_is_not_handed_out():
     assert study.best.step == 2
     with pytest.raises(ft.NoResultError, match="step 2"):
         study.fetch_checkpoint()
-    assert "saved a later model over" in command("explain", "forktune.db", 0).stdout
+    assert "later model was saved over" in command("explain", "forktune.db", 0).stdout

@@ -248,11 +248,15 @@ class Returned(_Event, frozen=True, tag="Returned"):
 
 
 class Saved(_Event, frozen=True, tag="Saved"):
-    """A checkpoint made when the objective returned. It belongs to the last report."""
+    """A checkpoint made when the objective returned. It is kept under the last report's step.
+
+    With `trained_on` it is the model of the returned value, and not of that report.
+    """
 
     trial: int
     checkpoint: Checkpoint
     replicate: int = 0
+    trained_on: bool = False
 
 
 class Spent(_Event, frozen=True, tag="Spent"):

@@ -102,6 +102,8 @@ class Replica:
     step_of_ref: dict[str, int] = field(default_factory=dict)
     # Steps whose checkpoint was deleted or overwritten.
     gone: set[int] = field(default_factory=set)
+    # Steps whose checkpoint was made after more training, and so is not their report's model.
+    later_models: set[int] = field(default_factory=set)
     # By step, a digest of what was saved. It outlives the checkpoint.
     digests: dict[int, str] = field(default_factory=dict)
     # The donor's checkpoint, while it exists.
@@ -122,6 +124,11 @@ class Replica:
     constraints_by_step: dict[int, dict[str, float]] | None = None
     # Those that have been set after a report, rather than before it, and that report's step.
     trailing: dict[str, int] = field(default_factory=dict)
+
+    def checkpoint_behind(self, step: int, values: tuple[float, ...] | None) -> Checkpoint | None:
+        """The checkpoint at `step`, unless `values` were reported before that model was trained."""
+        is_later = step in self.later_models and values == self.curve.at(step)
+        return None if is_later else self.checkpoints.get(step)
 
     def constraints_at(self, step: int) -> dict[str, float]:
         if self.constraints_by_step is None or not self.curve:

@@ -185,8 +185,11 @@ def _metrics_of(view: StudyView, trial: TrialView, scored: Scored) -> dict[str, 
 
 def checkpoints_of(trial: TrialView, scored: Scored) -> tuple[Checkpoint | None, ...]:
     """Return each replicate's checkpoint of exactly that report. Any other is another model."""
-    own = zip(trial.replicas, scored.own_steps, strict=True)
-    return tuple(None if scored.trained_on else each.checkpoints.get(step) for each, step in own)
+    own = zip(trial.replicas, scored.own_steps, scored.own_values, strict=True)
+    return tuple(
+        None if scored.trained_on else each.checkpoint_behind(step, values)
+        for each, step, values in own
+    )
 
 
 def returned_unsaved(view: StudyView, number: int, step: int) -> str:
@@ -212,6 +215,11 @@ def require_checkpoint(view: StudyView, trial: TrialView, replicate: object) -> 
             "its checkpoint folder with it."
         )
     step, saved = scored.own_steps[index], sorted({*replica.checkpoints, *replica.gone})
+    if step in replica.checkpoints and not scored.trained_on:
+        raise NoResultError(
+            f"Trial {number}'s score is of {unit} {step}, but its checkpoint is of a model that "
+            "trained on from there. Report once more where training ends."
+        )
     is_kept = number in standings.worth_keeping(view)
     if not saved and (is_kept or not view.managed):
         raise NoResultError(f"Trial {number} saved nothing. {remedies(view).save}")

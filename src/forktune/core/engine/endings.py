@@ -1,6 +1,7 @@
 """The ways in which an attempt ends other than by a decision."""
 
 import math
+from bisect import bisect_right
 
 from msgspec.structs import replace
 
@@ -13,7 +14,6 @@ from forktune.core.events import (
     ConstraintSet,
     Ended,
     Failure,
-    Overwritten,
     Refunded,
     ReleaseCause,
     Released,
@@ -79,11 +79,9 @@ def _save_final(turn: Turn, attempt: Attempt, request: Finish, *, is_later: bool
     trial = turn.view.trials[number]
     is_unscored = trial.earlier_covering(attempt.position) if is_later else request.trained_on
     if not is_unscored:
-        turn.emit(Saved(number, checkpoint, replicate))
+        turn.emit(Saved(number, checkpoint, replicate, request.trained_on))
         return True
-    if not checkpoint.managed and checkpoint in trial.replicas[replicate].checkpoints.values():
-        reason = f"It saved a later model over its checkpoint {checkpoint.ref!r}."
-        turn.emit(Overwritten(number, replicate, reason))
+    shared_paths.note_saved_over(turn, checkpoint)
     return False
 
 
@@ -109,7 +107,9 @@ def _result_of(
         return returned
     if trial.peak and not trial.is_fan:
         return trial.peak.values
-    return best_of(replica.curve.values, view.directions[0])
+    # An earlier attempt may have got further, with another model.
+    own = bisect_right(replica.curve.steps, replica.last_step or 0)
+    return best_of(replica.curve.values[:own], view.directions[0])
 
 
 def take_return(turn: Turn, event: Returned) -> int:

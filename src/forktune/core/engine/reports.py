@@ -4,8 +4,8 @@ from forktune.core import standings
 from forktune.core.decisions import AnyDecision
 from forktune.core.engine import actions, cooldown, fans, idle_forks, shared_paths
 from forktune.core.engine.turn import Turn
-from forktune.core.errors import InvalidArgumentError, RunFailedError
-from forktune.core.events import Checkpoint, Released, Reported
+from forktune.core.errors import ForktuneError, InvalidArgumentError
+from forktune.core.events import Released, Reported
 from forktune.core.ranking import rank_key
 from forktune.core.records import Attempt, Replica, TrialView
 from forktune.core.requests import Report, SaveFirst
@@ -15,18 +15,22 @@ from forktune.core.wording import count, show_values
 _RECORDED = {*Report.__struct_fields__} & {*Reported.__struct_fields__}
 
 
-def report(turn: Turn, request: Report) -> AnyDecision | SaveFirst | RunFailedError:
+def report(turn: Turn, request: Report) -> AnyDecision | SaveFirst | ForktuneError:
     view, step, attempt = turn.view, request.step, turn.attempt(request.attempt)
     trial = view.trials[attempt.id.trial]
     replica = trial.replicas[attempt.id.replicate]
-    if attempt.decision.stops or _is_duplicate(replica, attempt, request):
+    if attempt.decision.stops:
+        shared_paths.note_saved_over(turn, request.checkpoint, step)
+        return attempt.decision
+    if _is_duplicate(replica, attempt, request):
         return attempt.decision
     if not attempt.open:
         raise InvalidArgumentError(f"Trial {trial.number} is {trial.state} and takes no reports.")
     if attempt.instances is None:
         _check_order(attempt, step)
     if request.checkpoint:
-        _check_not_overwritten(turn, replica, step, request.checkpoint)
+        if reused := shared_paths.reuse_refusal(turn, replica, step, request.checkpoint):
+            return reused
         if refusal := shared_paths.refusal(turn, attempt, request.checkpoint):
             return refusal
 
@@ -126,17 +130,6 @@ def _check_order(attempt: Attempt, step: int) -> None:
         raise InvalidArgumentError(
             f"Trial {attempt.id.trial} carries on from step {attempt.start_step}, but reported "
             f"step {step}. Loop over trial.steps(), which gives only the steps still to train."
-        )
-
-
-def _check_not_overwritten(turn: Turn, replica: Replica, step: int, checkpoint: Checkpoint) -> None:
-    inherited = replica.start_step if checkpoint == replica.inherited else step
-    earlier = replica.step_of_ref.get(checkpoint.ref, inherited)
-    if earlier != step and (turn.view.forks or turn.capabilities.forks):
-        raise InvalidArgumentError(
-            f"Checkpoint {checkpoint.ref!r} was recorded at step {earlier} and again at step "
-            f"{step}, so it was overwritten, and a fork would load the wrong weights. Put the "
-            "trial, replicate and step in its name, or use trial.checkpoint_dir()."
         )
 
 

@@ -80,7 +80,10 @@ def restore(turn: Turn, request: Restore) -> list[int]:
             if root.number in trial.discards:
                 turn.emit(TrialRestored(trial.number, root.number))
                 restored.add(trial.number)
-    return sorted(number for number in restored if not view.trials[number].discarded)
+    numbers = sorted(number for number in restored if not view.trials[number].discarded)
+    for trial in map(view.trials.__getitem__, numbers):
+        _reopen_replicates(turn, trial, "The horizon was raised while it was discarded.")
+    return numbers
 
 
 def reopen_after_raising(turn: Turn, old_horizon: int) -> None:
@@ -96,9 +99,13 @@ def reopen_after_raising(turn: Turn, old_horizon: int) -> None:
             cooldown.lengthen(turn, trial, reason)
         else:
             turn.emit(Resumed(trial.number, reason, judged=judged))
-    for trial in [each for each in view.trials if not each.state.finished]:
-        if replicates := _done_too_soon(view, trial):
-            turn.emit(Resumed(trial.number, reason, True, not trial.protected, replicates))
+    for trial in view.trials:
+        _reopen_replicates(turn, trial, reason)
+
+
+def _reopen_replicates(turn: Turn, trial: TrialView, reason: str) -> None:
+    if not trial.state.finished and (replicates := _done_too_soon(turn.view, trial)):
+        turn.emit(Resumed(trial.number, reason, True, not trial.protected, replicates))
 
 
 def _done_too_soon(view: StudyView, trial: TrialView) -> tuple[int, ...]:

@@ -22,6 +22,7 @@ def keep(view: StudyView, attempt: Attempt, checkpoint: Checkpoint) -> None:
     replica.checkpoints.pop(step, None)
     replica.checkpoints[step] = checkpoint
     replica.gone.discard(step)
+    replica.later_models.discard(step)
 
 
 def forget(replica: Replica, step: int, checkpoint: Checkpoint) -> None:
@@ -31,7 +32,10 @@ def forget(replica: Replica, step: int, checkpoint: Checkpoint) -> None:
 
 
 def saved(view: StudyView, event: events.Saved) -> None:
-    keep(view, view.trials[event.trial].replicas[event.replicate].attempts[-1], event.checkpoint)
+    replica = view.trials[event.trial].replicas[event.replicate]
+    keep(view, replica.attempts[-1], event.checkpoint)
+    if event.trained_on:
+        replica.later_models.add(replica.attempts[-1].position)
 
 
 def overwritten(view: StudyView, event: events.Overwritten) -> None:
