@@ -84,6 +84,12 @@ def test_an_unfinished_fan_does_not_give_a_replicates_later_model_for_its_report
     act_out(Scenario(habits, replicates=2, seed=622, trials=1, accidents=accidents))
 
 
+def test_a_replicate_that_stays_behind_a_raised_horizon_keeps_its_final_model():
+    habits = Habits(saves="at the end", returns="other", fates=("break",))
+    actions = (("enqueue", 44), ("ask", 20), ("prune instead", 0), ("raise horizon", 1), ("ask", 0))
+    assert act_out(Scenario(habits, replicates=3, seed=164, trials=1, actions=actions))
+
+
 def test_a_replicate_that_ends_sooner_the_second_time_is_not_scored_by_its_first():
     habits = Habits(fates=("break",), constraint="wavers", anneals=True)
     actions = (("enqueue", 38), ("run", 0), ("raise horizon", 0), ("ask", 0))

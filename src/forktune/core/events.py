@@ -250,13 +250,13 @@ class Returned(_Event, frozen=True, tag="Returned"):
 class Saved(_Event, frozen=True, tag="Saved"):
     """A checkpoint made when the objective returned. It is kept under the last report's step.
 
-    With `trained_on` it is the model of the returned value, and not of that report.
+    With `values` it is the model of those returned values, and not of that report.
     """
 
     trial: int
     checkpoint: Checkpoint
     replicate: int = 0
-    trained_on: bool = False
+    values: tuple[float, ...] | None = None
 
 
 class Spent(_Event, frozen=True, tag="Spent"):

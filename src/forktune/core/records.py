@@ -102,8 +102,8 @@ class Replica:
     step_of_ref: dict[str, int] = field(default_factory=dict)
     # Steps whose checkpoint was deleted or overwritten.
     gone: set[int] = field(default_factory=set)
-    # Steps whose checkpoint was made after more training, and so is not their report's model.
-    later_models: set[int] = field(default_factory=set)
+    # For each step whose checkpoint was made after more training, the values of that later model.
+    later_models: dict[int, tuple[float, ...]] = field(default_factory=dict)
     # By step, a digest of what was saved. It outlives the checkpoint.
     digests: dict[int, str] = field(default_factory=dict)
     # The donor's checkpoint, while it exists.
@@ -126,8 +126,8 @@ class Replica:
     trailing: dict[str, int] = field(default_factory=dict)
 
     def checkpoint_behind(self, step: int, values: tuple[float, ...] | None) -> Checkpoint | None:
-        """The checkpoint at `step`, unless `values` were reported before that model was trained."""
-        is_later = step in self.later_models and values == self.curve.at(step)
+        """The checkpoint at `step`, unless it is of a later model than the one with `values`."""
+        is_later = step in self.later_models and values != self.later_models[step]
         return None if is_later else self.checkpoints.get(step)
 
     def constraints_at(self, step: int) -> dict[str, float]:

@@ -53,7 +53,7 @@ def finish(turn: Turn, request: Finish) -> RunFailedError | None:
     _note_time(turn, attempt, request.seconds)
     is_later = bool(usable and returns.report_behind(turn.view, trial, replicate, usable) is None)
     refusal = shared_paths.refusal(turn, attempt, request.checkpoint)
-    is_saved = not refusal and _save_final(turn, attempt, request, is_later=is_later)
+    is_saved = not refusal and _save_final(turn, attempt, request, usable if is_later else None)
     trained_on = is_later and not is_saved and bool(request.trained_on or request.checkpoint)
     if values is None:
         reason = "It has no result: the objective must return a value or call trial.report."
@@ -67,22 +67,26 @@ def finish(turn: Turn, request: Finish) -> RunFailedError | None:
     return refusal
 
 
-def _save_final(turn: Turn, attempt: Attempt, request: Finish, *, is_later: bool) -> bool:
-    """Keep a checkpoint made after the last report, if it is of the model that will be scored.
+def _save_final(
+    turn: Turn, attempt: Attempt, request: Finish, later: tuple[float, ...] | None
+) -> bool:
+    """Keep a checkpoint made after the last report, if it is of a model that may be scored.
 
-    After further training it is the model of a value from then. Such a value is not scored if the
-    trial keeps its result from a lower horizon.
+    `later` is the returned value, if that is none of the reports.
     """
     if (checkpoint := request.checkpoint) is None:
         return False
     number, replicate, _ = attempt.id
     trial = turn.view.trials[number]
-    is_unscored = trial.earlier_covering(attempt.position) if is_later else request.trained_on
-    if not is_unscored:
-        turn.emit(Saved(number, checkpoint, replicate, request.trained_on))
-        return True
-    shared_paths.note_saved_over(turn, checkpoint)
-    return False
+    earlier = trial.earlier_covering(attempt.position)
+    # It keeps its result from a lower horizon, unless another replicate reports past that.
+    is_unscored = (earlier and not trial.is_fan) if later else request.trained_on
+    if is_unscored:
+        shared_paths.note_saved_over(turn, checkpoint)
+        return False
+    values = later if request.trained_on or earlier else None
+    turn.emit(Saved(number, checkpoint, replicate, values))
+    return True
 
 
 def _attach_constraints(turn: Turn, attempt: Attempt) -> None:

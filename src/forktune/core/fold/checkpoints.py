@@ -22,7 +22,7 @@ def keep(view: StudyView, attempt: Attempt, checkpoint: Checkpoint) -> None:
     replica.checkpoints.pop(step, None)
     replica.checkpoints[step] = checkpoint
     replica.gone.discard(step)
-    replica.later_models.discard(step)
+    replica.later_models.pop(step, None)
 
 
 def forget(replica: Replica, step: int, checkpoint: Checkpoint) -> None:
@@ -34,8 +34,8 @@ def forget(replica: Replica, step: int, checkpoint: Checkpoint) -> None:
 def saved(view: StudyView, event: events.Saved) -> None:
     replica = view.trials[event.trial].replicas[event.replicate]
     keep(view, replica.attempts[-1], event.checkpoint)
-    if event.trained_on:
-        replica.later_models.add(replica.attempts[-1].position)
+    if event.values:
+        replica.later_models[replica.attempts[-1].position] = event.values
 
 
 def overwritten(view: StudyView, event: events.Overwritten) -> None:
