@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -147,3 +148,27 @@ def test_a_file_that_a_later_model_was_saved_over_is_not_handed_out():
     with pytest.raises(ft.NoResultError, match="step 2"):
         study.fetch_checkpoint()
     assert "later model was saved over" in command("explain", "forktune.db", 0).stdout
+
+
+def test_a_later_model_that_went_missing_is_not_handed_out_when_it_is_back():
+    def train(trial):
+        for step in trial.steps():
+            if step < trial.horizon:
+                trial.report(1 / step, step)
+        if trial.replicate:
+            raise KeyboardInterrupt
+        with trial.checkpoint_dir() as folder:
+            (folder / "model.txt").write_text(str(step))
+        return 1 / step
+
+    study = random_study(horizon=3, replicates=2)
+    with suppress(KeyboardInterrupt):
+        run(study, train, trials=1)
+    assert study.trials[0].step == 2
+    (file,) = Path().rglob("model.txt")
+    file.parent.rename("away")
+    with pytest.warns(ft.ForktuneWarning, match="missing"):
+        study.clean()
+    Path("away").rename(file.parent)
+    with pytest.raises(ft.NoResultError):
+        study.fetch_checkpoint(0)

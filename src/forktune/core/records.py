@@ -125,11 +125,6 @@ class Replica:
     # Those that have been set after a report, rather than before it, and that report's step.
     trailing: dict[str, int] = field(default_factory=dict)
 
-    def checkpoint_behind(self, step: int, values: tuple[float, ...] | None) -> Checkpoint | None:
-        """The checkpoint at `step`, unless it is of a later model than the one with `values`."""
-        is_later = step in self.later_models and values != self.later_models[step]
-        return None if is_later else self.checkpoints.get(step)
-
     def constraints_at(self, step: int) -> dict[str, float]:
         if self.constraints_by_step is None or not self.curve:
             return self.constraints

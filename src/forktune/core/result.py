@@ -1,7 +1,7 @@
 """A trial's result: the score, step, metrics, constraints and checkpoints of one report."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -185,11 +185,15 @@ def _metrics_of(view: StudyView, trial: TrialView, scored: Scored) -> dict[str, 
 
 def checkpoints_of(trial: TrialView, scored: Scored) -> tuple[Checkpoint | None, ...]:
     """Return each replicate's checkpoint of exactly that report. Any other is another model."""
-    own = zip(trial.replicas, scored.own_steps, scored.own_values, strict=True)
-    return tuple(
-        None if scored.trained_on else each.checkpoint_behind(step, values)
-        for each, step, values in own
-    )
+    own = zip(trial.replicas, steps_of_weights(trial, scored), strict=True)
+    return tuple(None if step is None else each.checkpoints.get(step) for each, step in own)
+
+
+def steps_of_weights(trial: TrialView, scored: Scored) -> Iterator[int | None]:
+    """Yield each replicate's step, or None if what is saved there is not the model that scored."""
+    for each, step, values in zip(trial.replicas, scored.own_steps, scored.own_values, strict=True):
+        is_later = step in each.later_models and values != each.later_models[step]
+        yield None if scored.trained_on or is_later else step
 
 
 def returned_unsaved(view: StudyView, number: int, step: int) -> str:

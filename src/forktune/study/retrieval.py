@@ -10,7 +10,7 @@ from forktune.core.errors import NoResultError
 from forktune.core.events import Checkpoint
 from forktune.core.lookup import trial_or_best
 from forktune.core.records import TrialView
-from forktune.core.result import require_checkpoint
+from forktune.core.result import require_checkpoint, steps_of_weights
 from forktune.core.view import StudyView
 from forktune.driver.driver import Driver
 
@@ -36,8 +36,7 @@ def checkpoint_of(view: StudyView, trial: TrialView, replicate: int) -> Checkpoi
     try:
         return require_checkpoint(view, trial, replicate)
     except NoResultError:
-        scored = view.scored(trial)
-        own = None if scored.trained_on else scored.own_steps[replicate]
+        own = [*steps_of_weights(trial, view.scored(trial))][replicate]
         for holder in reversed(view.missing.values()):
             if holder[:3] == (trial.number, replicate, own):
                 return holder.checkpoint
